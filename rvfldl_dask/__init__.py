@@ -1,0 +1,50 @@
+"""Nonlinear dictionary learning and classification in closed form, on data of any size."""
+
+from importlib import import_module as _import_module
+from pathlib import Path as _Path
+from typing import TYPE_CHECKING, Any
+
+from rvfldl_dask._errors import ClusterError, InputError, RVFLDLError, StorageError
+from rvfldl_dask._version import __version__
+
+# In a checkout, `storage` and `flows` lie beside this package rather than inside it.
+if not (_Path(__file__).parent / "storage").is_dir():
+    __path__.append(str(_Path(__file__).parent.parent))
+
+if TYPE_CHECKING:
+    from rvfldl_dask._estimators.classifier import RVFLDLClassifier
+    from rvfldl_dask._estimators.dictionary import RVFLDictionaryLearning
+    from rvfldl_dask._estimators.loading import load_model
+    from rvfldl_dask._estimators.margin import GEBDDLClassifier, SVGDLClassifier
+
+__all__ = [
+    "ClusterError",
+    "GEBDDLClassifier",
+    "InputError",
+    "RVFLDLClassifier",
+    "RVFLDLError",
+    "RVFLDictionaryLearning",
+    "SVGDLClassifier",
+    "StorageError",
+    "__version__",
+    "load_model",
+]
+
+# Imported on first use, so that the command line starts without scikit-learn.
+_LAZY = {
+    "GEBDDLClassifier": "margin",
+    "RVFLDLClassifier": "classifier",
+    "RVFLDictionaryLearning": "dictionary",
+    "SVGDLClassifier": "margin",
+    "load_model": "loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_import_module(f"{__name__}._estimators.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Where jobs run: threads of this process, or a Dask cluster."""

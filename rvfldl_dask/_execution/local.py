@@ -1,0 +1,60 @@
+"""Run jobs in this process, without `distributed`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+from dask.local import get_async, get_sync
+
+from rvfldl_dask._execution.blas import available_threads, single_threaded_blas
+from rvfldl_dask._execution.graph import build_graph
+from rvfldl_dask._execution.jobs import Held, Job
+from rvfldl_dask._execution.progress import Progress, no_progress
+
+
+def machine_memory() -> int:
+    """Bytes of memory on this machine, or the container's limit if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+class LocalExecutor:
+    """A thread for each core with one BLAS thread each; with fewer jobs than cores, all cores on each job."""
+
+    def __init__(self, progress: Progress = no_progress) -> None:
+        self.progress = progress
+        self.slots = available_threads()
+
+    @property
+    def memory(self) -> int:
+        return machine_memory()
+
+    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
+        return self._compute(jobs, label)
+
+    def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
+        return [Held(value) for value in self._compute(jobs, label)]
+
+    def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
+        waiting = iter(jobs)
+        with self.progress(label, total) as advance:
+            while batch := list(islice(waiting, 2 * self.slots)):
+                yield from self._compute(batch, "")
+                advance(len(batch))
+
+    def _compute(self, jobs: Sequence[Job | Held], label: str) -> list[Any]:
+        graph = build_graph(jobs)
+        with self.progress(label, len(graph.job_keys)) as advance:
+            after: Callable[..., object] = lambda key, *_: advance(key in graph.job_keys)  # noqa: E731
+            options: dict[str, Any] = {"callbacks": [(None, None, None, after, None)]}
+            if self.slots == 1 or graph.width < self.slots:
+                return list(get_sync(graph.tasks, graph.outputs, **options))
+            with single_threaded_blas(), ThreadPoolExecutor(self.slots) as pool:
+                return list(get_async(pool.submit, self.slots, graph.tasks, graph.outputs, **options))

@@ -1,0 +1,1 @@
+"""The method on numpy blocks. Nothing here imports Dask, Prefect or zarr."""

@@ -1,0 +1,1 @@
+"""RVFLDL training: the maths arranged into jobs over a source of rows."""
