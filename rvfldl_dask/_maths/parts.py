@@ -6,6 +6,9 @@ later a default.
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,6 +63,17 @@ def flatten(value: Any, arrays: dict[str, Array], path: str = "") -> Any:
     raise StorageError(f"{path} holds a {type(value).__name__}, which a model file cannot store")
 
 
+def _find(name: str) -> type:
+    # Some parts live in modules that are slow to import, and so are imported only when needed.
+    for module in iter_modules([str(Path(__file__).parent)]):
+        if name in _CLASSES:
+            break
+        import_module(f"{__package__}.{module.name}")
+    if name not in _CLASSES:
+        raise StorageError(f"the model has a part of unknown kind {name!r}; upgrade rvfldl-dask")
+    return _CLASSES[name]
+
+
 def rebuild(tree: Any, arrays: Mapping[str, Array]) -> Any:
     """Undo `flatten`. Only classes marked `stored` are ever built."""
     match tree:
@@ -74,7 +88,5 @@ def rebuild(tree: Any, arrays: Mapping[str, Array]) -> Any:
         case {"float": text}:
             return float(text)
         case {"part": name, "fields": values}:
-            if name not in _CLASSES:
-                raise StorageError(f"the model has a part of unknown kind {name!r}; upgrade rvfldl-dask")
-            return _CLASSES[name](**{key: rebuild(item, arrays) for key, item in values.items()})
+            return _find(name)(**{key: rebuild(item, arrays) for key, item in values.items()})
     return tree

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._maths.parts import Array, stored
 
 BLOCK_ROWS = 4096
@@ -60,6 +61,30 @@ def join(blocks: Iterable[Block]) -> Block:
     )
 
 
+def rebatch(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Cut and join blocks so that all but the last have `size` rows."""
+    waiting: list[Block] = []
+    room = size
+    for block in blocks:
+        while len(block) >= room:
+            yield join([*waiting, block[:room]])
+            block, waiting, room = block[room:], [], size
+        if len(block):
+            waiting.append(block)
+            room -= len(block)
+    if waiting:
+        yield join(waiting)
+
+
+def require_finite(X: Array, first_row: int = 0) -> None:
+    """Refuse NaN and infinity, naming the first such value's place."""
+    if X.dtype.kind != "f" or not X.size or np.isfinite([X.min(), X.max()]).all():
+        return
+    row, column = np.argwhere(~np.isfinite(X))[0]
+    what = "NaN" if np.isnan(X[row, column]) else "infinity"
+    raise InputError(f"X contains {what} in row {first_row + row}, column {column} (counted from 0)")
+
+
 def block_rows(n_columns: int) -> int:
     """How many rows of this width to handle at once: `BLOCK_ROWS`, fewer where rows are very wide."""
     return int(np.clip(2**24 // max(n_columns, 1), 16, BLOCK_ROWS))
@@ -83,8 +108,8 @@ def _multipliers(n_columns: int) -> Array:
     return mix(np.arange(n_columns, dtype=np.uint64)) | np.uint64(1)
 
 
-def identities(X: Array) -> Array:
-    """A uint64 hash of each row's values, rounded to float32.
+def identities(X: Array, exact: bool = False) -> Array:
+    """A uint64 hash of each row's values, rounded to float32 unless `exact`.
 
     It depends on neither dtype, position nor chunking, and copies of a row share it, so they share a fold.
     """
@@ -92,8 +117,8 @@ def identities(X: Array) -> Array:
     step = max(1, 2**16 // X.shape[1])  # keeps the temporaries in cache
     with np.errstate(over="ignore"):
         for start in range(0, len(X), step):
-            values = X[start : start + step].astype(np.float32, order="C")
-            values += np.float32(0)  # -0.0 becomes 0.0
-            bits = values.view(np.uint32).astype(np.uint64)
-            out[start : start + step] = bits @ _multipliers(X.shape[1])
+            values = X[start : start + step].astype(np.float64 if exact else np.float32, order="C")
+            values += 0  # -0.0 becomes 0.0
+            words = values.view(np.uint32)
+            out[start : start + step] = words.astype(np.uint64) @ _multipliers(words.shape[1])
     return mix(out)

@@ -1,0 +1,50 @@
+"""The `rvfldl` command. Its modules import heavy libraries only inside the command that needs them."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from rvfldl_dask._errors import RVFLDLError
+from rvfldl_dask._version import __version__
+
+_MODULES = ("flow", "store", "train", "evaluate", "predict", "report", "models", "tune", "codes")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rvfldl", description="Nonlinear dictionary learning and classification in closed form."
+    )
+    parser.add_argument("--version", action="version", version=f"rvfldl-dask {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _MODULES:
+        if find_spec(f"{__name__}.{name}"):
+            import_module(f"{__name__}.{name}").add_commands(commands)
+    return parser
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("rvfldl_dask")
+    logger.handlers[:] = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    args = build_parser().parse_args(argv)
+    _log_to_stderr()
+    try:
+        return int(args.run(args) or 0)
+    except BrokenPipeError:
+        return 141
+    except KeyboardInterrupt:
+        print("rvfldl: interrupted", file=sys.stderr)
+        return 130
+    except (RVFLDLError, OSError, MemoryError) as error:
+        from rvfldl_dask.storage._files import redact
+
+        print(f"rvfldl: error: {redact(str(error) or type(error).__name__)}", file=sys.stderr)
+        return 1

@@ -1,0 +1,1 @@
+"""What the commands and flows do with stores and models, apart from Prefect and argparse."""
