@@ -1,0 +1,224 @@
+"""Run jobs on a Dask cluster."""
+
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dask.task_spec import DataNode
+from dask.utils import key_split
+from distributed import Client, Future, KilledWorker, as_completed
+
+from rvfldl_dask._errors import ClusterError
+from rvfldl_dask._execution.checks import check_scheduler, check_workers
+from rvfldl_dask._execution.graph import Graph, build_graph
+from rvfldl_dask._execution.jobs import Held, Job
+from rvfldl_dask._execution.local import machine_memory
+from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Conditions, Requirements, Supervised
+from rvfldl_dask._execution.options import DEFAULT_TIMEOUT
+from rvfldl_dask._execution.progress import Progress, no_progress
+from rvfldl_dask._execution.quiet import ignoring
+from rvfldl_dask._execution.watch import Watch
+from rvfldl_dask._version import __version__
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import Store
+
+# Jobs finished for each open progress bar. A client has one handler for a topic, so executors share it.
+_finished: dict[str, int] = {}
+
+
+def _count_finished(event: tuple[float, Any]) -> None:
+    if event[1] in _finished:
+        _finished[event[1]] += 1
+
+
+class ClusterExecutor:
+    """An `Executor` on a Dask client. Nothing is scattered, so whatever a worker loses can be made again.
+
+    Parameters
+    ----------
+    timeout : seconds to bear with no worker, or with no answer from the scheduler
+    min_workers : workers to wait for before the first job
+    planned_workers : workers that the cluster may grow to; `slots` counts them, so that they find work
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        progress: Progress = no_progress,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        min_workers: int = 1,
+        planned_workers: int = 1,
+    ) -> None:
+        self.client, self.progress = client, progress
+        self.watch = Watch(client, timeout)
+        self._in_process = self.watch.address.startswith("inproc://")
+        self._planned_workers = planned_workers
+        self._requirements = Requirements(__version__)
+        check_scheduler(self.watch)
+        self.watch.await_workers(min_workers)
+        check_workers(self.watch, self._requirements)
+        client.subscribe_topic(PROGRESS_TOPIC, _count_finished)
+
+    @property
+    def dashboard(self) -> str | None:
+        """The dashboard's URL, if the scheduler has one."""
+        try:
+            return self.client.dashboard_link or None
+        except KeyError:
+            return None
+
+    @property
+    def slots(self) -> int:
+        threads = [worker["nthreads"] for worker in self._workers()]
+        return max(sum(threads), min(threads) * self._planned_workers)
+
+    @property
+    def memory(self) -> int:
+        """Any job may land on any worker, so the poorest slot sets the measure."""
+        shares = [(w["memory_limit"] or machine_memory()) // w["nthreads"] for w in self._workers()]
+        return min(shares) * self.slots
+
+    def require(self, stores: Iterable["Store"]) -> None:
+        """Check that every worker can read these stores; one that joins later checks before its first job."""
+        addresses = tuple((store.url, store.version, store.store_id) for store in stores)
+        self._requirements = Requirements(__version__, addresses)
+        check_workers(self.watch, self._requirements)
+
+    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
+        with self._submitted(jobs, label) as (futures, on_tick):
+            return self._gather(futures, on_tick)
+
+    def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
+        with self._submitted(jobs, label) as (futures, on_tick):
+            self._await(lambda: self._finish(futures), on_tick)
+            return [Held(Future(future.key, self.client)) for future in futures]
+
+    def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
+        conditions = Conditions(self._requirements, all_cores=total is not None and self._few(total))
+        window: deque[Future] = deque()
+        shared: dict[Held, Held] = {}
+
+        def oldest() -> Any:
+            [result] = self._gather([window[0]])
+            window.popleft().release()
+            advance(1)
+            return result
+
+        with self.progress(label, total) as advance:
+            try:
+                for job in jobs:
+                    earlier, shared = shared, {}
+                    graph = self._graph([self._share(job, earlier, shared)], conditions)
+                    window.extend(self._submit(graph))
+                    if len(window) > 2 * self.slots:
+                        yield oldest()
+                while window:
+                    yield oldest()
+            finally:
+                for future in window:
+                    future.release()
+
+    def _workers(self) -> list[dict[str, Any]]:
+        if not self.watch.workers:
+            self.watch.await_workers()
+        return list(self.watch.workers.values())
+
+    def _few(self, n_jobs: int) -> bool:
+        """Whether the cores are better spent on one job at a time."""
+        return self._in_process and n_jobs < self.slots
+
+    def _share(self, node: Any, earlier: dict[Held, Held], shared: dict[Held, Held]) -> Any:
+        """Swap held values for futures, so that what consecutive jobs of a stream share is sent once."""
+        if isinstance(node, Job):
+            return replace(node, args=tuple(self._share(arg, earlier, shared) for arg in node.args))
+        if not isinstance(node, Held) or isinstance(node.value, Future):
+            return node
+        if node not in shared:
+            shared[node] = earlier.get(node) or Held(self._submit(build_graph([node]))[0])
+        return shared[node]
+
+    def _graph(self, jobs: Sequence[Job | Held], conditions: Conditions) -> Graph:
+        graph = build_graph(
+            jobs, lambda value: isinstance(value, Future), lambda function: Supervised(function, conditions)
+        )
+        _let_start_anywhere(graph)
+        return graph
+
+    def _submit(self, graph: Graph) -> list[Future]:
+        self.watch.require_connection()
+        # Dask's advice, to scatter a large value, would lose that value with its worker.
+        with ignoring("Sending large graph"):
+            return self.client.get(graph.tasks, graph.outputs, sync=False)
+
+    @contextmanager
+    def _submitted(
+        self, jobs: Sequence[Job | Held], label: str
+    ) -> Iterator[tuple[list[Future], Callable[[], None]]]:
+        """Submit one graph and give its roots, with a function that moves the bar. Leaving lets go of them."""
+        bar = uuid.uuid4().hex
+        conditions = Conditions(self._requirements, bar if label else None)
+        graph = self._graph(jobs, conditions)
+        conditions.all_cores = self._few(graph.width)
+        total, shown = len(graph.job_keys), 0
+
+        def show(done: int) -> None:
+            nonlocal shown
+            if done > shown:
+                advance(done - shown)
+                shown = done
+
+        _finished[bar] = 0
+        futures: list[Future] = []
+        try:
+            with self.progress(label, total) as advance:
+                futures = self._submit(graph)
+                # Jobs run again after a worker's death, so the count alone does not tell the end.
+                yield futures, lambda: show(min(_finished[bar], total - 1))
+                show(total)
+        finally:
+            del _finished[bar]
+            for future in futures:
+                future.release()
+
+    def _gather(self, futures: list[Future], on_tick: Callable[[], None] = lambda: None) -> list[Any]:
+        return self._await(lambda: self.client.gather(futures, asynchronous=True), on_tick)
+
+    async def _finish(self, futures: list[Future]) -> None:
+        """Wait for results without fetching them, and raise the first error as soon as there is one."""
+        async for future in as_completed(futures, loop=self.client.loop):
+            if future.status in ("error", "cancelled"):
+                await self.client.gather(future, asynchronous=True)
+
+    def _await(self, start: Callable[[], Any], on_tick: Callable[[], None]) -> Any:
+        try:
+            return self.watch.call(start, on_tick)
+        except KilledWorker as error:
+            raise ClusterError(
+                f"{error.allowed_failures + 1} workers died while running {key_split(error.task)}, the last "
+                f"at {error.last_worker.address}. The usual cause is too little memory: give the workers "
+                "more, or lower n_hidden, n_components or n_folds. Their logs have the reason."
+            ) from None
+        except CancelledError as error:
+            raise ClusterError(f"The Dask scheduler dropped the work: {error}") from None
+
+
+def _let_start_anywhere(graph: Graph) -> None:
+    """Have the scheduler queue the jobs that bring in new data, and give each to the next free worker.
+
+    Otherwise it piles them all on the worker that holds what they share, and only stealing spreads them.
+    """
+    uses = Counter(key for task in graph.tasks.values() for key in getattr(task, "dependencies", ()))
+    for key in graph.job_keys:
+        task = graph.tasks[key]
+        task._data_producer = all(uses[need] > 1 or _is_plain(graph, need) for need in task.dependencies)
+
+
+def _is_plain(graph: Graph, key: Any) -> bool:
+    """Whether the key is a value sent with the graph, as opposed to a result that lies on some worker."""
+    return isinstance(graph.tasks.get(key), DataNode)

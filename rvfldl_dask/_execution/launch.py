@@ -1,0 +1,157 @@
+"""Start a cluster, on this machine or from a named class, and close it however the work ends."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pkgutil import resolve_name
+from typing import Any
+
+import dask.config
+from dask.utils import parse_bytes
+from distributed import Nanny, Scheduler, SpecCluster, Worker
+from distributed.comm.inproc import global_manager
+
+from rvfldl_dask._errors import ClusterError, InputError
+from rvfldl_dask._execution.blas import available_threads
+from rvfldl_dask._execution.local import machine_memory
+from rvfldl_dask._execution.options import ClusterOptions
+from rvfldl_dask._execution.quiet import ignoring
+
+logger = logging.getLogger("rvfldl_dask")
+
+LOOPBACK = "127.0.0.1"
+_LOCAL_CONFIG = {
+    # Jobs are long, so one that waits behind another would leave some other core idle.
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.scheduler.work-stealing-interval": "100ms",
+    # A large factorisation holds the GIL, and so the heartbeat, for minutes. Here a death closes a socket.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.worker.profile.interval": "100ms",
+}
+# The process's memory is the driver's too, so pausing or spilling on account of it would free nothing.
+_IN_PROCESS_CONFIG = {"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False}
+
+
+def launch(options: ClusterOptions) -> AbstractContextManager[Any]:
+    """The cluster that `options` describe, as a context manager."""
+    return _local_cluster(options) if options.is_local else _named_cluster(options)
+
+
+@contextmanager
+def _local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
+    # Not LocalCluster: its in-process worker opens an HTTP port on every interface.
+    common = {"dashboard_address": f"{LOOPBACK}:0", "memory_limit": _memory_limit(options)}
+    if options.workers:
+        link = {"protocol": "tcp", "host": LOOPBACK}
+        settings = {"nthreads": 1, "silence_logs": logging.CRITICAL, **link, **common}
+        workers = {number: {"cls": Nanny, "options": settings} for number in range(options.workers)}
+        config = _LOCAL_CONFIG
+    else:
+        # Otherwise Dask labels in-process addresses by routing a socket towards a public DNS server.
+        global_manager._ip = global_manager._ip or LOOPBACK
+        link = {"protocol": "inproc"}
+        settings = {"nthreads": available_threads(), **link, **common}
+        workers = {0: {"cls": _InProcessWorker, "options": settings}}
+        config = _LOCAL_CONFIG | _IN_PROCESS_CONFIG
+    dashboard = _dashboard_address(options)
+    scheduler = {"cls": Scheduler, "options": {"port": 0, "dashboard_address": dashboard, **link}}
+    with dask.config.set(config), _environment_restored():
+        try:
+            with ignoring(r"Port \d+ is already in use"):
+                cluster = SpecCluster(workers, scheduler, workers[0], silence_logs=logging.CRITICAL)
+        except (OSError, RuntimeError) as error:
+            raise ClusterError(
+                f"Cannot start a cluster here, with its dashboard at {dashboard}: {error.__cause__ or error}"
+            ) from error
+        with _closing(cluster):
+            yield cluster
+
+
+class _InProcessWorker(Worker):
+    async def close(self, *args: Any, **kwargs: Any) -> Any:
+        """After an error or Ctrl-C, do not wait for jobs whose results nobody wants."""
+        return await super().close(*args, **kwargs | {"executor_wait": False})
+
+
+def _memory_limit(options: ClusterOptions) -> int:
+    if options.memory_limit is None:
+        return machine_memory() // (options.workers or 1)
+    with suppress(ValueError):
+        if (limit := parse_bytes(options.memory_limit)) >= 2**20:
+            return limit
+    raise InputError(f'memory_limit must be a size such as "8GB", not {options.memory_limit!r}.')
+
+
+def _dashboard_address(options: ClusterOptions) -> str:
+    host, _, port = (options.dashboard_address or "8787").rpartition(":")
+    if not (port.isdecimal() and int(port) < 2**16) or ":" in host:
+        raise InputError(f"dashboard_address must be PORT or HOST:PORT, not {options.dashboard_address!r}.")
+    return f"{host or LOOPBACK}:{port}"
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """A nanny limits its worker's threads through this process's environment, and leaves it so."""
+    before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
+    before.setdefault("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED"))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _named_cluster(options: ClusterOptions) -> Iterator[Any]:
+    name = options.cluster_class
+    try:
+        cluster_class = resolve_name(str(name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import cluster_class {name!r}: {error}.") from None
+    if not (isinstance(cluster_class, type) and hasattr(cluster_class, "close")):
+        raise InputError(f"cluster_class {name!r} is not a Dask cluster class.")
+    with ExitStack() as stack:
+        stack.enter_context(_exit_on_termination())
+        stack.enter_context(_environment_restored())
+        try:
+            cluster = stack.enter_context(_closing(cluster_class(**options.cluster_args)))
+            if options.max_workers:
+                cluster.adapt(minimum=options.min_workers, maximum=options.max_workers)
+            elif options.workers:
+                cluster.scale(options.workers)
+        except Exception as error:
+            raise ClusterError(f"Cannot start {name}: {error.__cause__ or error}") from error
+        yield cluster
+
+
+@contextmanager
+def _closing(cluster: Any) -> Iterator[Any]:
+    """A failure to close must hide neither the work's result nor its error."""
+    try:
+        yield cluster
+    finally:
+        try:
+            cluster.close()
+        except Exception as error:
+            logger.warning("The cluster did not close cleanly, so workers may be left running: %r", error)
+
+
+@contextmanager
+def _exit_on_termination() -> Iterator[None]:
+    """By default these signals end Python without unwinding, which would leave paid-for workers running."""
+
+    def leave(number: int, frame: Any) -> None:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, leave))
+        yield

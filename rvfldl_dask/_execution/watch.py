@@ -1,0 +1,127 @@
+"""Wait on a cluster without hanging. Dask itself waits for ever for a worker or a silent scheduler."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from distributed import Client
+
+from rvfldl_dask._errors import ClusterError
+
+logger = logging.getLogger("rvfldl_dask")
+T = TypeVar("T")
+
+_TICK = 0.1
+_PROBE_INTERVAL = 1.0
+_PAUSED = (
+    "Every worker is paused because its memory is nearly full. Give the workers more memory, "
+    "or lower n_hidden, n_components or n_folds."
+)
+
+
+class Watch:
+    """Runs the client's calls while asking the scheduler, once a second, which workers it has.
+
+    `timeout` is how many seconds to bear with no answer, or with fewer workers than are needed.
+    """
+
+    def __init__(self, client: Client, timeout: float) -> None:
+        self.client, self.timeout = client, timeout
+        self.address = client.scheduler.address
+        self.workers: dict[str, dict[str, Any]] = {}
+        self._probe: Future[Any] | None = None
+        self._since_answer = 0.0
+        self._short_for = 0.0
+
+    def call(
+        self, start: Callable[[], Awaitable[T]], on_tick: Callable[[], object] = lambda: None, needs: int = 1
+    ) -> T:
+        """Await `start()` on the client's event loop. Meanwhile `needs` workers must be there."""
+        pending, last = self._submit(start), time.monotonic()
+        self._short_for = 0.0
+        try:
+            while not wait([pending], _TICK).done:
+                # Capped, so that time for which this process was suspended is not held against the cluster.
+                elapsed, last = min(time.monotonic() - last, 5 * _TICK), time.monotonic()
+                self._check_scheduler(elapsed)
+                self._check_workers(elapsed, needs)
+                on_tick()
+            return pending.result()
+        except Exception:
+            self.require_connection()
+            raise
+        finally:
+            pending.cancel()
+
+    def await_workers(self, count: int = 1) -> None:
+        """Return once `count` workers are there, with `workers` up to date."""
+
+        async def enough() -> dict[str, dict[str, Any]]:
+            told = False
+            while len(workers := await self._ask()) < count:
+                if not told:
+                    logger.info(
+                        "Waiting up to %g s for workers (%d of %d)", self.timeout, len(workers), count
+                    )
+                    told = True
+                await asyncio.sleep(_TICK)
+            return workers
+
+        self.workers = self.call(enough, needs=count)
+
+    async def _ask(self) -> dict[str, dict[str, Any]]:
+        return (await self.client.scheduler.identity(n_workers=-1))["workers"]
+
+    def _submit(self, start: Callable[[], Awaitable[T]]) -> Future[T]:
+        async def run() -> T:
+            return await start()
+
+        self.require_connection()
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+
+    def require_connection(self) -> None:
+        if self.client.status != "running":
+            raise ClusterError(f"The connection to the Dask scheduler at {self.address} was lost.") from None
+
+    def _check_scheduler(self, elapsed: float) -> None:
+        self.require_connection()
+        self._since_answer += elapsed
+        if self._probe is None:
+            if self._since_answer >= min(_PROBE_INTERVAL, self.timeout / 4):
+                self._probe = self._submit(self._ask)
+        elif self._probe.done():
+            probe, self._probe = self._probe, None
+            if not probe.cancelled() and probe.exception() is None:
+                self._note(probe.result())
+                self._since_answer = 0.0
+        if self._since_answer > self.timeout:
+            raise ClusterError(
+                f"The Dask scheduler at {self.address} has not answered for {self.timeout:g} s (timeout)."
+            )
+
+    def _note(self, workers: dict[str, dict[str, Any]]) -> None:
+        for address in self.workers.keys() - workers.keys():
+            logger.info("Worker %s left; whatever it alone held will be computed again", address)
+        self.workers = workers
+
+    def _check_workers(self, elapsed: float, needs: int) -> None:
+        able = sum(map(_can_work, self.workers.values()))
+        self._short_for = self._short_for + elapsed if able < needs else 0.0
+        # A silent scheduler's last word on its workers may be out of date.
+        if self._short_for <= self.timeout or self._since_answer > 0:
+            return
+        if len(self.workers) >= needs:
+            raise ClusterError(_PAUSED)
+        found = f"only {len(self.workers)} of {needs} workers" if self.workers else "no workers"
+        raise ClusterError(
+            f"The Dask scheduler at {self.address} has had {found} for {self.timeout:g} s. "
+            "Start workers, or raise timeout if they need longer."
+        )
+
+
+def _can_work(worker: dict[str, Any]) -> bool:
+    """A paused worker that is still computing may yet free its memory."""
+    return worker["status"] != "paused" or worker["metrics"].get("task_counts", {}).get("executing", 0) > 0
