@@ -1,0 +1,108 @@
+"""A manifest: the columns and the batches of one version of a store."""
+
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._documents import Document
+from rvfldl_dask.storage._segments import Segment
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The rows of one source.
+
+    Attributes
+    ----------
+    number : counts from 1 in order of arrival, and is never used again
+    source : the file or folder, without credentials
+    added, withdrawn : times in UTC; `withdrawn` is None while the batch is live
+    reason : why it was withdrawn
+    class_counts : rows for each label's text; empty without labels
+    stamp : a hash of the source's sizes and times and of how it was read; None for rows from memory
+    digest : a hash of the rows and labels
+    columns : for each of the store's columns its place in the segments; None if the order is the same
+    """
+
+    number: int
+    source: str
+    added: str
+    n_samples: int
+    dtype: str
+    class_counts: dict[str, int] = field(repr=False)
+    label_kinds: list[str] = field(repr=False)
+    named: bool = field(repr=False)
+    stamp: str | None = field(repr=False)
+    digest: str = field(repr=False)
+    segments: tuple[Segment, ...] = field(repr=False)
+    columns: list[int] | None = field(default=None, repr=False)
+    withdrawn: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all rows of a store have in common."""
+
+    n_features: int
+    labelled: bool
+    feature_names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    def admit(self, new: "Layout", source: str) -> tuple["Layout", list[int] | None]:
+        """The layout after rows from `source` join, and the order in which to take their columns."""
+        columns = None
+        if self.feature_names and new.feature_names and self.feature_names != new.feature_names:
+            columns = _match_columns(self.feature_names, new.feature_names, source)
+        if self.image_shape and new.image_shape and self.image_shape != new.image_shape:
+            mine, theirs = ("x".join(map(str, layout.image_shape or ())) for layout in (self, new))
+            raise InputError(f"{source} has images of {theirs}, but the store has images of {mine}")
+        if new.n_features != self.n_features:
+            raise InputError(f"{source} has {new.n_features} features, but the store has {self.n_features}")
+        if new.labelled != self.labelled:
+            theirs, mine = ("labels", "none") if new.labelled else ("no labels", "labels")
+            raise InputError(f"{source} has {theirs}, but the store has {mine}")
+        names, shape = self.feature_names or new.feature_names, self.image_shape or new.image_shape
+        return replace(self, feature_names=names, image_shape=shape), columns
+
+
+def _match_columns(wanted: Sequence[str], given: Sequence[str], source: str) -> list[int]:
+    def some(names: Any) -> str:
+        names = list(names)
+        return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+    missing, extra = Counter(wanted) - Counter(given), Counter(given) - Counter(wanted)
+    faults = [f"lacks the store's columns {some(missing)}"] if missing else []
+    faults += [f"has columns that the store lacks: {some(extra)}"] if extra else []
+    if faults:
+        raise InputError(f"{source} " + ", and ".join(faults))
+    places = {name: place for place, name in enumerate(given)}
+    if len(places) < len(given):
+        raise InputError(f"{source} has its columns in another order, and some of them share a name")
+    return [places[name] for name in wanted]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`batches` has the withdrawn ones too, so batch n is at index n - 1."""
+
+    layout: Layout
+    batches: tuple[Batch, ...] = ()
+    store_id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def to_document(self) -> Document:
+        return {"store_id": self.store_id, **vars(self.layout), "batches": list(map(vars, self.batches))}
+
+    @classmethod
+    def from_document(cls, document: Document) -> "Manifest":
+        names, shape = (document[key] and tuple(document[key]) for key in ("feature_names", "image_shape"))
+        layout = Layout(document["n_features"], document["labelled"], names, shape)
+        return cls(layout, tuple(map(_batch, document["batches"])), document["store_id"])
+
+
+def _batch(entry: Document) -> Batch:
+    values = {item.name: entry[item.name] for item in fields(Batch)}
+    return Batch(**values | {"segments": tuple(Segment(*segment) for segment in entry["segments"])})
