@@ -4,13 +4,22 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rvfldl_dask.storage._changes import withdraw, write_blocks
+    from rvfldl_dask.storage._changes import restore, withdraw, write_blocks
     from rvfldl_dask.storage._ingest import IngestReport, ingest
     from rvfldl_dask.storage._readers import ReadOptions
     from rvfldl_dask.storage._registry import Registry
     from rvfldl_dask.storage._store import Store
 
-__all__ = ["IngestReport", "ReadOptions", "Registry", "Store", "ingest", "withdraw", "write_blocks"]
+__all__ = [
+    "IngestReport",
+    "ReadOptions",
+    "Registry",
+    "Store",
+    "ingest",
+    "restore",
+    "withdraw",
+    "write_blocks",
+]
 
 # Imported on first use, so that loading a model needs none of the readers' libraries.
 _LAZY = {
@@ -19,6 +28,7 @@ _LAZY = {
     "Registry": "_registry",
     "Store": "_store",
     "ingest": "_ingest",
+    "restore": "_changes",
     "withdraw": "_changes",
     "write_blocks": "_changes",
 }

@@ -72,3 +72,14 @@ def read_arrays(url: Url, group: str) -> Arrays:
     if entry is None:
         raise StorageError(f"the model at {place} has no {group!r} arrays")
     return read_archive(place / entry["file"], entry["checksum"])[1]
+
+
+def verify_bundle(url: Url) -> None:
+    """Read every group, and raise `StorageError` for one that is missing or damaged."""
+    for group in _read_index(locate(url))["groups"]:
+        read_arrays(url, group)
+
+
+def copy_bundle(source: Url, target: Url) -> None:
+    index = _read_index(locate(source))
+    write_bundle(target, index["meta"], {group: read_arrays(source, group) for group in index["groups"]})

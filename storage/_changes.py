@@ -24,6 +24,8 @@ from rvfldl_dask.storage._manifest import Batch, Layout, Manifest
 from rvfldl_dask.storage._segments import SEGMENTS, Array, Written, write_segments
 from rvfldl_dask.storage._store import Store
 
+SEEN = "seen"
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -34,6 +36,7 @@ class Arrival:
     rows: Written
     feature_names: tuple[str, ...] | None
     image_shape: tuple[int, ...] | None
+    n_skipped: int = 0
 
     @property
     def layout(self) -> Layout:
@@ -59,6 +62,7 @@ class Arrival:
             digest=self.digest,
             segments=tuple(self.rows.segments),
             columns=columns,
+            n_skipped=self.n_skipped,
         )
         return replace(manifest, layout=layout, batches=(*manifest.batches, batch))
 
@@ -79,7 +83,7 @@ class Transaction:
         self._existed = self.place.exists()
         self.manifest = self._admit(self._history.latest()[1])
         if self.manifest is None:
-            require_vacant(self.place, f"{SEGMENTS}|manifests")
+            require_vacant(self.place, f"{SEGMENTS}|manifests|{SEEN}")
             require_vacant(self.place / SEGMENTS, TOKEN)
 
     def __enter__(self) -> Self:
@@ -95,7 +99,8 @@ class Transaction:
             return
         batches = Manifest.from_document(document).batches if document else ()
         listed = {segment.path.partition("/")[0] for batch in batches for segment in batch.segments}
-        for name in {*self._folders, *filter(is_abandoned, present)} - listed:
+        abandoned = filter(is_abandoned, present) if document else ()
+        for name in {*self._folders, *abandoned} - listed:
             (self.place / SEGMENTS / name).remove()
         if document is None and not self._existed:
             for folder in (self.place / SEGMENTS, self._history.folder, self.place):
@@ -181,24 +186,38 @@ def write_blocks(
     return Store.open(store, version)
 
 
-def withdraw(store: Url, batch: int, reason: str | None = None) -> Store:
-    """Take a batch out of the store's later versions, and return the store.
-
-    Its rows stay on disk: earlier versions hold them, and an update reads them in order to forget them.
-    Withdrawing a batch a second time changes nothing.
-    """
+def _amend(store: Url, number: int, amended: Callable[[Batch], Batch]) -> Store:
     place = locate(store)
 
     def change(document: Document | None) -> Document | None:
         if document is None:
             raise wrong_kind(place, "store")
         manifest = Manifest.from_document(document)
-        batches = list(manifest.batches)
-        if not 1 <= batch <= len(batches):
-            raise InputError(f"the store has no batch {batch}; its batches are 1 to {len(batches)}")
-        if batches[batch - 1].withdrawn:
-            return None
-        batches[batch - 1] = replace(batches[batch - 1], withdrawn=now(), reason=reason and redact(reason))
-        return replace(manifest, batches=tuple(batches)).to_document()
+        old, batches = manifest.batch(number), list(manifest.batches)
+        batches[number - 1] = new = amended(old)
+        return None if new == old else replace(manifest, batches=tuple(batches)).to_document()
 
     return Store.open(store, store_history(place).commit(change))
+
+
+def withdraw(store: Url, batch: int, reason: str | None = None) -> Store:
+    """Take a batch out of the store's later versions, and return the store.
+
+    Its rows stay on disk: earlier versions hold them, and an update reads them in order to forget them.
+    Withdrawing a batch a second time changes nothing.
+    """
+    why = reason and redact(reason)
+    return _amend(
+        store, batch, lambda old: old if old.withdrawn else replace(old, withdrawn=now(), reason=why)
+    )
+
+
+def restore(store: Url, batch: int) -> Store:
+    """Undo the withdrawal of a batch, and return the store."""
+
+    def restored(old: Batch) -> Batch:
+        if not old.withdrawn:
+            raise InputError(f"batch {batch} is not withdrawn")
+        return replace(old, withdrawn=None, reason=None, restored=True)
+
+    return _amend(store, batch, restored)

@@ -1,5 +1,6 @@
 """Tell a store, a model and a registry apart."""
 
+import re
 from typing import Literal
 
 from rvfldl_dask._errors import StorageError
@@ -18,9 +19,16 @@ def registry_history(place: Location) -> History:
     return History("registry", place / "states")
 
 
+def split_version(url: Url | Location) -> tuple[str, int | None]:
+    """Read "PATH@3" as version 3 of PATH, unless something has that very name."""
+    place = locate(url)
+    match = re.fullmatch(r"(?s)(.+)@([0-9]+)", place.url)
+    return (match[1], int(match[2])) if match and not place.exists() else (place.url, None)
+
+
 def kind_of(url: Url | Location) -> Kind | None:
     """What has been committed at `url`, if anything."""
-    place = locate(url)
+    place = locate(split_version(url)[0])
     if (place / MODEL_FILE).exists():
         return "model"
     if store_history(place).numbers():

@@ -21,6 +21,8 @@ class Batch:
     source : the file or folder, without credentials
     added, withdrawn : times in UTC; `withdrawn` is None while the batch is live
     reason : why it was withdrawn
+    restored : whether it was ever put back after a withdrawal
+    n_skipped : the source's bad rows that were left out
     class_counts : rows for each label's text; empty without labels
     stamp : a hash of the source's sizes and times and of how it was read; None for rows from memory
     digest : a hash of the rows and labels
@@ -41,6 +43,8 @@ class Batch:
     columns: list[int] | None = field(default=None, repr=False)
     withdrawn: str | None = None
     reason: str | None = None
+    restored: bool = False
+    n_skipped: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,11 @@ class Manifest:
     batches: tuple[Batch, ...] = ()
     store_id: str = field(default_factory=lambda: secrets.token_hex(8))
 
+    def batch(self, number: int) -> Batch:
+        if not 1 <= number <= len(self.batches):
+            raise InputError(f"the store has no batch {number}; its batches are 1 to {len(self.batches)}")
+        return self.batches[number - 1]
+
     def to_document(self) -> Document:
         return {"store_id": self.store_id, **vars(self.layout), "batches": list(map(vars, self.batches))}
 
@@ -104,5 +113,5 @@ class Manifest:
 
 
 def _batch(entry: Document) -> Batch:
-    values = {item.name: entry[item.name] for item in fields(Batch)}
+    values = {item.name: entry[item.name] for item in fields(Batch) if item.name in entry}
     return Batch(**values | {"segments": tuple(Segment(*segment) for segment in entry["segments"])})

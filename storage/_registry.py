@@ -1,7 +1,7 @@
 """A registry: immutable versions of a model, and a pointer to the current one."""
 
-import re
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from rvfldl_dask.storage._files import (
     redact,
     require_vacant,
 )
-from rvfldl_dask.storage._kinds import kind_of, registry_history, wrong_kind
+from rvfldl_dask.storage._kinds import kind_of, registry_history, split_version, wrong_kind
 
 _RECORD_FILE = "record.json"
 
@@ -97,9 +97,8 @@ class Registry:
                 if number in self._latest()["versions"]:
                     raise
                 continue  # pruned since the state was read
-            found.append(
-                Version(int(number), entry["added"], [int(number)] == state["promoted"][-1:], record)
-            )
+            current = [int(number)] == state["promoted"][-1:]
+            found.append(Version(int(number), entry["added"], current, record))
         return found
 
     def record(self, version: int) -> Document:
@@ -189,8 +188,7 @@ class Registry:
             if self._place.exists():
                 require_vacant(self._place, "versions|states")
             return {"last": 0, "versions": {}, "promoted": []}
-        versions, promoted = dict(document["versions"]), list(document["promoted"])
-        return {"last": document["last"], "versions": versions, "promoted": promoted}
+        return deepcopy({key: document[key] for key in ("last", "versions", "promoted")})
 
     def _latest(self) -> Document:
         return self._state(self._history.latest()[1])
@@ -206,13 +204,6 @@ class Registry:
 
         self._history.commit(edited)
         return state
-
-
-def split_version(url: Url) -> tuple[str, int | None]:
-    """Read "PATH@3" as version 3 of PATH, unless something has that very name."""
-    place = locate(url)
-    match = re.fullmatch(r"(?s)(.+)@([0-9]+)", place.url)
-    return (match[1], int(match[2])) if match and not place.exists() else (place.url, None)
 
 
 def resolve_model(url: Url) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._files import Location, Url, locate
-from rvfldl_dask.storage._kinds import store_history, wrong_kind
+from rvfldl_dask.storage._kinds import split_version, store_history, wrong_kind
 from rvfldl_dask.storage._labels import label_text, typed_labels
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._segments import Array, Segment, SegmentReader
@@ -101,8 +101,12 @@ class Store:
 
     @classmethod
     def open(cls, url: Url, version: int | None = None) -> "Store":
-        """Open the store in a folder or at an fsspec URL, at its latest version unless one is given."""
-        place = locate(url)
+        """Open the store in a folder or at an fsspec URL, at its latest version unless one is given.
+
+        "PATH@3" also names version 3.
+        """
+        address, named = split_version(url)
+        place, version = locate(address), named if version is None else version
         history = store_history(place)
         if not (versions := history.numbers()):
             raise wrong_kind(place, "store")
@@ -142,11 +146,8 @@ class Store:
 
     def select(self, batch_numbers: Iterable[int]) -> "Store":
         """A view of these batches alone, withdrawn or not. Its `classes` are those that occur in them."""
-        numbers, known = sorted(set(batch_numbers)), self._manifest.batches
-        for number in numbers:
-            if not 1 <= number <= len(known):
-                raise InputError(f"the store has no batch {number}; its batches are 1 to {len(known)}")
-        return Store(self._place, self.version, self._manifest, (known[number - 1] for number in numbers))
+        batches = map(self._manifest.batch, sorted(set(batch_numbers)))
+        return Store(self._place, self.version, self._manifest, batches)
 
     def boundaries(self) -> list[int]:
         """The rows at which chunks start, and then `n_samples`."""

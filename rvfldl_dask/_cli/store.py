@@ -1,0 +1,136 @@
+"""`rvfldl ingest` and `rvfldl withdraw`."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
+from rvfldl_dask._cli.info import add_info, store_facts
+from rvfldl_dask._cli.printing import counted, print_table, printable
+from rvfldl_dask._cli.read_flags import add_read_flags, read_options
+from rvfldl_dask._errors import InputError
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import IngestReport, Store
+
+_LISTED = 50
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "ingest",
+        help="convert files into a zarr store",
+        description="Convert files into a zarr store, and print how they were understood. Each file, or each "
+        "folder of images, becomes a batch. All are added in one atomic step, or none.",
+    )
+    parser.add_argument("source", metavar="SOURCE", help="a file, folder, quoted pattern or URL")
+    parser.add_argument("store", metavar="STORE", help="a new folder or fsspec URL, unless --append is given")
+    parser.add_argument(
+        "--append",
+        action="store_true",
+        help="add to the store if there is one; a source that it already has is not added twice, and one "
+        "that changed since is reported with exit status 1",
+    )
+    parser.add_argument(
+        "--again", action="store_true", help="with --append, add a source even if it is known or has changed"
+    )
+    parser.add_argument(
+        "--chunk-rows", type=int, metavar="N", help="rows in a chunk (default: 4096, fewer for wide rows)"
+    )
+    add_read_flags(parser)
+    add_cluster_flags(parser)
+    parser.set_defaults(run=_ingest)
+
+    parser = commands.add_parser(
+        "withdraw",
+        help="take a bad batch out of a store",
+        description="Take a batch out of a store's later versions. Its rows stay on disk, and its source is "
+        "not ingested again until it changes. The next update of a model forgets the batch.",
+    )
+    parser.add_argument("store", metavar="STORE", help="the store's folder or URL")
+    parser.add_argument("batch", metavar="BATCH", type=int, help="its number, as `rvfldl info` lists it")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--reason", metavar="TEXT", help="why; `rvfldl info` shows it")
+    choice.add_argument("--undo", action="store_true", help="put a withdrawn batch back")
+    parser.set_defaults(run=_withdraw)
+    add_info(commands)
+
+
+def _ingest(args: argparse.Namespace) -> None:
+    from rvfldl_dask._workflow.ingestion import mapping_on
+    from rvfldl_dask.storage import Store, ingest
+
+    options = read_options(args)
+    with open_executor(args) as executor:
+        report = ingest(
+            args.source,
+            args.store,
+            options,
+            append=args.append,
+            chunk_rows=args.chunk_rows,
+            again=args.again,
+            run=mapping_on(executor),
+        )
+    store = Store.open(args.store, report.version or None)
+    _print_report(report, store)
+    if report.changed:
+        raise InputError(_changed(report, store))
+
+
+def _print_lines(lines: Sequence[str], total: int, rest: str, indent: str = "") -> None:
+    for line in lines[:_LISTED]:
+        print(indent + printable(line))
+    if total > _LISTED:
+        print(indent + printable(f"and {total - _LISTED:,} more {rest}"))
+
+
+def _print_report(report: "IngestReport", store: "Store") -> None:
+    from rvfldl_dask.storage._readers.files import shown
+
+    for added in report.added:
+        batch = added.batch
+        print(printable(f"Batch {batch.number}: {shown(batch.source)} ({added.format})"))
+        classes = counted(len(batch.class_counts), "class", "classes")
+        facts = [
+            ("rows", f"{batch.n_samples:,}"),
+            ("features", f"{added.n_features:,}"),
+            ("labels", f"{added.labels_from}, {classes}" if batch.class_counts else "none"),
+            *(("note", note) for note in added.notes),
+            *([("skipped", counted(batch.n_skipped, "row"))] if batch.n_skipped else []),
+        ]
+        print_table(facts, "  ")
+        _print_lines(added.skipped_rows, batch.n_skipped, f"rows, all listed in {added.skipped_list}", "    ")
+    known = [
+        f"{'Withdrawn' if batch.withdrawn else 'Already ingested'} as batch {batch.number}, "
+        f"not added again: {shown(name)}"
+        for name, batch in report.known.items()
+    ]
+    _print_lines(known, len(known), "sources that the store already has")
+    files = [f"Skipped {file}" for file in report.skipped_files]
+    _print_lines(files, len(files), "skipped files")
+    print(printable(f"Store {shown(store.url)}, version {store.version}"))
+    print_table(store_facts(store), "  ")
+
+
+def _changed(report: "IngestReport", store: "Store") -> str:
+    from rvfldl_dask.storage._readers.files import shown
+
+    lines = (
+        f"{shown(name)} has changed since it was ingested as batch {batch.number}, or is now read with other "
+        "flags, and was not added. To replace the batch, run "
+        f"`rvfldl withdraw {shlex.quote(shown(store.url))} {batch.number}` and ingest again; "
+        "to keep both, pass --again"
+        for name, batch in report.changed.items()
+    )
+    return "\n".join(map(printable, lines))
+
+
+def _withdraw(args: argparse.Namespace) -> None:
+    from rvfldl_dask.storage import restore, withdraw
+
+    store = restore(args.store, args.batch) if args.undo else withdraw(args.store, args.batch, args.reason)
+    (batch,) = store.select([args.batch]).batches
+    what = f"Batch {batch.number} ({batch.source}, {counted(batch.n_samples, 'row')})"
+    print(printable(f"{what} is {'back' if args.undo else 'withdrawn'}."))
+    print(f"Version {store.version} of the store has {counted(store.n_samples, 'row')}.")

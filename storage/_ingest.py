@@ -1,0 +1,318 @@
+"""Convert source files into batches of a store, and recognise those that it already has."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import islice
+from operator import add
+from typing import Any
+
+from rvfldl_dask._errors import InputError, StorageError
+from rvfldl_dask.storage._changes import SEEN, Arrival, Transaction
+from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
+from rvfldl_dask.storage._manifest import Batch, Manifest
+from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, list_units, open_units
+from rvfldl_dask.storage._readers.labels import check_classes
+from rvfldl_dask.storage._readers.types import Part, Reading
+from rvfldl_dask.storage._segments import SEGMENTS, Written, write_segments
+from rvfldl_dask.storage._stamps import stamp
+
+Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+_LISTED_ROWS = 100
+_SKIPPED = "skipped"
+_SOURCE_FAULTS = (InputError, OSError, MissingError)
+
+
+@dataclass(frozen=True)
+class Added:
+    """A source that became a batch, and what it was understood to hold.
+
+    `skipped_rows` has the first bad rows that were left out; the files in `skipped_list` have them all.
+    """
+
+    batch: Batch
+    format: str
+    n_features: int
+    image_shape: tuple[int, ...] | None
+    labels_from: str | None
+    notes: tuple[str, ...]
+    skipped_rows: tuple[str, ...]
+    skipped_list: str | None
+
+
+@dataclass
+class IngestReport:
+    """What became of each source. No name or message in it holds a credential.
+
+    Attributes
+    ----------
+    version : the store's version afterwards; 0 if there is no store
+    added : for each new batch, the batch and how its source was read
+    known : for each source whose rows the store already has, the batch that has them; it may be withdrawn
+    changed : for each source that differs from what was ingested under its name, that batch. It is not added.
+    failed : with `skip_bad`, the error for each source that could not be read or did not fit
+    skipped_files : files that are not data, each with the reason
+    """
+
+    version: int = 0
+    added: list[Added] = field(default_factory=list)
+    known: dict[str, Batch] = field(default_factory=dict)
+    changed: dict[str, Batch] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    skipped_files: list[str] = field(default_factory=list)
+
+    @property
+    def batches(self) -> list[int]:
+        """The numbers of the new batches."""
+        return [added.batch.number for added in self.added]
+
+
+@dataclass(frozen=True)
+class _Converted:
+    rows: Written = field(default_factory=Written)
+    n_skipped: int = 0
+    first_skipped: tuple[str, ...] = ()
+
+    def __add__(self, other: "_Converted") -> "_Converted":
+        listed = (self.first_skipped + other.first_skipped)[:_LISTED_ROWS]
+        return _Converted(self.rows + other.rows, self.n_skipped + other.n_skipped, listed)
+
+
+@dataclass(frozen=True)
+class _Task:
+    part: Part
+    store: Location
+    folder: str
+    index: int
+    chunk_rows: int | None
+    skip_bad: bool
+
+
+def _convert(task: _Task) -> _Converted | str:
+    """Write one part as segments. With `skip_bad`, a fault of the source comes back as its message."""
+    skipped = _Converted()
+
+    def tables() -> Iterator[tuple[Any, Any, Any]]:
+        nonlocal skipped
+        for number, table in enumerate(task.part.tables()):
+            if lines := [redact(str(row)) for row in table.skipped]:
+                listing = (
+                    task.store / SEGMENTS / task.folder / _SKIPPED / f"{task.index:06d}-{number:06d}.txt"
+                )
+                listing.put("\n".join([*lines, ""]).encode(errors="backslashreplace"))
+                skipped += _Converted(Written(), len(lines), tuple(lines))
+            yield table.X, table.labels, table.names
+
+    try:
+        rows = write_segments(task.store, f"{task.folder}/{task.index}", tables(), task.chunk_rows)
+    except _SOURCE_FAULTS as error:
+        if not task.skip_bad:
+            raise
+        return redact(str(error))
+    return replace(skipped, rows=rows)
+
+
+@dataclass(frozen=True)
+class _Ready:
+    arrival: Arrival
+    reading: Reading
+    folder: Location
+    first_skipped: tuple[str, ...]
+
+    def added_as(self, batch: Batch, earlier: Sequence[Added]) -> Added:
+        reading, twins = (
+            self.reading,
+            (added.batch for added in earlier if added.batch.digest == batch.digest),
+        )
+        notes = (
+            *reading.notes,
+            *(f"it has the same rows as batch {twin.number}" for twin in islice(twins, 1)),
+        )
+        return Added(
+            batch,
+            reading.format,
+            reading.n_features,
+            reading.image_shape,
+            reading.labels_from and redact(reading.labels_from),
+            tuple(map(redact, notes)),
+            self.first_skipped,
+            str(self.folder / _SKIPPED) if batch.n_skipped else None,
+        )
+
+
+def _expected(manifest: Manifest | None) -> Expected:
+    if manifest is None:
+        return Expected()
+    layout, live = manifest.layout, (batch for batch in manifest.batches if not batch.withdrawn)
+    classes = tuple(sorted({text for batch in live for text in batch.class_counts}))
+    return Expected(layout.n_features, layout.feature_names, layout.image_shape, classes or None)
+
+
+@dataclass
+class _Ingest:
+    """One ingest, stage by stage. Each stage passes on the sources that are still in play."""
+
+    change: Transaction
+    options: ReadOptions
+    chunk_rows: int | None
+    again: bool
+    skip_bad: bool
+    run: Run
+    report: IngestReport = field(default_factory=IngestReport)
+    stamps: dict[str, str | None] = field(default_factory=dict)
+
+    def unknown(self, units: Iterable[Unit]) -> list[Unit]:
+        """Leave out the sources whose sizes and times show that the store has them."""
+        manifest = None if self.again else self.change.manifest
+        known = {batch.stamp: batch for batch in manifest.batches if batch.stamp} if manifest else {}
+        if manifest:
+            for name in (self.change.place / SEEN).names():
+                mark, _, digest = name.partition("-")
+                known |= islice(((mark, batch) for batch in _with_digest(manifest, digest)), 1)
+        fresh = []
+        for unit in units:
+            try:
+                mark = self.stamps[unit.name] = stamp(unit, self.options)
+            except _SOURCE_FAULTS as error:
+                self._fail(unit.name, error)
+                continue
+            if mark in known:
+                self.report.known[redact(unit.name)] = known[mark]
+            else:
+                fresh.append(unit)
+        return fresh
+
+    def open(self, units: list[Unit]) -> list[tuple[Unit, Reading]]:
+        expected = _expected(self.change.manifest)
+        try:
+            return list(zip(units, open_units(units, self.options, expected, run=self.run), strict=True))
+        except _SOURCE_FAULTS:
+            if not self.skip_bad:
+                raise
+        opened = []
+        for unit in units:  # one by one, to find which are at fault
+            try:
+                opened.append((unit, open_units([unit], self.options, expected)[0]))
+            except _SOURCE_FAULTS as error:
+                self._fail(unit.name, error)
+        return opened
+
+    def convert(self, opened: list[tuple[Unit, Reading]]) -> list[_Ready]:
+        folders = [self.change.new_folder() for _ in opened]
+        tasks = [
+            _Task(part, self.change.place, folder, index, self.chunk_rows, self.skip_bad)
+            for folder, (_, reading) in zip(folders, opened, strict=True)
+            for index, part in enumerate(reading.parts)
+        ]
+        results, ready = iter(self.run(_convert, tasks)), []
+        for folder, (unit, reading) in zip(folders, opened, strict=True):
+            parts = list(islice(results, len(reading.parts)))
+            try:
+                ready.append(self._gather(unit, reading, folder, parts))
+            except _SOURCE_FAULTS as error:
+                self._fail(unit.name, error)
+        return ready
+
+    def commit(self, ready: list[_Ready]) -> IngestReport:
+        before = self.report
+
+        def join(latest: Manifest | None) -> Manifest | None:
+            # This runs again if another writer commits first, and that one may have added the same source.
+            copies = {name: getattr(before, name).copy() for name in ("added", "known", "changed", "failed")}
+            self.report, manifest = replace(before, **copies), latest
+            for source in ready:
+                if latest and not self.again and self._recognise(source.arrival, latest):
+                    continue
+                try:
+                    manifest = source.arrival.join(manifest)
+                except InputError as error:
+                    self._fail(source.arrival.source, error)
+                else:
+                    self.report.added.append(source.added_as(manifest.batches[-1], self.report.added))
+            return None if manifest is latest else manifest
+
+        version = self.change.commit(join)
+        for arrival in (source.arrival for source in ready):
+            if arrival.stamp and arrival.source in self.report.known:
+                with suppress(StorageError):  # it only spares reading a copied or touched file again
+                    (self.change.place / SEEN / f"{arrival.stamp}-{arrival.digest}").put(b"")
+        return replace(self.report, version=version)
+
+    def _gather(self, unit: Unit, reading: Reading, folder: str, parts: list[_Converted | str]) -> _Ready:
+        name, mark = redact(unit.name), self.stamps[unit.name]
+        if stamp(unit, self.options) != mark:
+            raise InputError(f"{name} changed while it was being read; ingest it once it is complete")
+        if fault := next((part for part in parts if isinstance(part, str)), None):
+            raise InputError(fault)
+        whole = reduce(add, (part for part in parts if not isinstance(part, str)), _Converted())
+        if not whole.rows.n_samples:
+            cause = f" that can be used; the first fault: {whole.first_skipped[0]}" if whole.n_skipped else ""
+            raise InputError(f"{name} has no rows{cause}")
+        check_classes(whole.rows.class_counts, name)
+        arrival = Arrival(name, mark, whole.rows, reading.feature_names, reading.image_shape, whole.n_skipped)
+        return _Ready(arrival, reading, self.change.place / SEGMENTS / folder, whole.first_skipped)
+
+    def _recognise(self, arrival: Arrival, manifest: Manifest) -> bool:
+        namesakes = [old for old in manifest.batches if old.source == arrival.source and not old.withdrawn]
+        # A file that was overwritten with another batch's rows has changed all the same.
+        if namesakes and all(old.digest != arrival.digest for old in namesakes):
+            self.report.changed[arrival.source] = namesakes[-1]
+        elif same := _with_digest(manifest, arrival.digest):
+            self.report.known[arrival.source] = same[0]
+        else:
+            return False
+        return True
+
+    def _fail(self, name: str, error: Exception) -> None:
+        if not self.skip_bad:
+            raise error
+        self.report.failed[redact(name)] = redact(str(error))
+
+
+def _with_digest(manifest: Manifest, digest: str) -> list[Batch]:
+    """The batches that have these rows, live ones first."""
+    same = (batch for batch in manifest.batches if batch.digest == digest)
+    return sorted(same, key=lambda batch: bool(batch.withdrawn))
+
+
+def ingest(
+    source: Url | Sequence[Unit],
+    store: Url,
+    options: ReadOptions | None = None,
+    *,
+    append: bool = False,
+    chunk_rows: int | None = None,
+    again: bool = False,
+    skip_bad: bool = False,
+    run: Run | None = None,
+) -> IngestReport:
+    """Add each file of a source to a store as a batch. All are added in one atomic step, or none.
+
+    Parameters
+    ----------
+    source : a file, folder, pattern or URL
+    store : folder or fsspec URL
+    options : what the source does not say about itself
+    append : add to the store if there is one. A source whose rows it has is not added twice, and one that
+        changed since it was ingested is not added at all; the report names both.
+    chunk_rows : rows in a chunk; by default 4096, fewer for wide rows
+    again : add every source, even if it is known or has changed
+    skip_bad : report a file that cannot be read or does not fit the store, and add the others
+    run : `run(function, items)` gives the results in order, such as a thread pool's `map`. By default the
+        parts of the source are converted one after another.
+    """
+    options = options or ReadOptions()
+    with Transaction(store, append, chunk_rows) as change:
+        work = _Ingest(
+            change, options, chunk_rows, again, skip_bad, run or (lambda f, items: [*map(f, items)])
+        )
+        if isinstance(source, str | os.PathLike):
+            listing = list_units(os.fspath(source), options)
+            work.report.skipped_files += (redact(str(file)) for file in listing.skipped)
+            source = listing.units
+        inside = change.place.url.rstrip("/") + "/"  # a store may lie in the folder that feeds it
+        fresh = work.unknown(unit for unit in source if not f"{locate(unit.name).url}/".startswith(inside))
+        return work.commit(work.convert(work.open(fresh)) if fresh else [])
