@@ -173,7 +173,7 @@ class Estimator(BaseEstimator):
         return tags
 
 
-def origin(source: Source) -> dict[str, Any]:
+def origin(source: Source | None) -> dict[str, Any]:
     """Which store, version and batches the rows come from."""
     if not isinstance(source, StoreSource):
         return {"store_id": None, "store_version": None, "data_version": None, "batches": [], "reserve": 0.0}

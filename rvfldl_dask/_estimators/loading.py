@@ -67,9 +67,10 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     meta = read_meta(url)
     if meta.get("estimator") not in _ESTIMATORS:
         raise StorageError(f"the model is of the unknown kind {meta.get('estimator')!r}; upgrade rvfldl-dask")
+    kind = getattr(rvfldl_dask, meta["estimator"])  # its import makes its parts known
     arrays = read_arrays(url, "model")
     contents = {key: rebuild(tree, arrays) for key, tree in meta["contents"].items()}
-    estimator = getattr(rvfldl_dask, meta["estimator"])(**contents["params"])
+    estimator = kind(**contents["params"])
     estimator._model, estimator._record = contents["model"], contents["record"]
     estimator._set_columns(contents["n_features"], contents["feature_names"])
     if contents["classes"] is not None:

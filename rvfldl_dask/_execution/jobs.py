@@ -51,6 +51,10 @@ class Executor(Protocol):
     def memory(self) -> int:
         """Bytes that all slots together may use."""
 
+    @property
+    def worker_memory(self) -> int:
+        """Bytes that the smallest worker may use, and so the most that one job can count on."""
+
     def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
         """Compute the jobs as one graph and bring their results here."""
 

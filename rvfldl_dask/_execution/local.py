@@ -36,6 +36,10 @@ class LocalExecutor:
     def memory(self) -> int:
         return machine_memory()
 
+    @property
+    def worker_memory(self) -> int:
+        return self.memory
+
     def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
         return self._compute(jobs, label)
 

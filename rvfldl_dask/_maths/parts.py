@@ -31,9 +31,18 @@ def stored(name: str) -> Callable[[_Class], _Class]:
 
     def register(cls: _Class) -> _Class:
         _CLASSES[name], _NAMES[cls] = cls, name
+        cls.__sizeof__ = _size  # type: ignore[assignment]  # Dask places and spills results by it
         return cls
 
     return register
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if type(value) in _NAMES:
+        value = tuple(vars(value).values())
+    return sum(map(_size, value)) if isinstance(value, tuple) else 0
 
 
 def flatten(value: Any, arrays: dict[str, Array], path: str = "") -> Any:

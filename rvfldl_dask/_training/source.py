@@ -158,3 +158,42 @@ class StoreSource:
         return [
             Held(_StoreSpan(rows, self.n_features, self.reserve, self.reserved), "rows") for rows in slices
         ]
+
+
+@dataclass(frozen=True)
+class Portions:
+    """The rows of one pass: sources, each with a factor on its rows' weights."""
+
+    parts: tuple[tuple[Source, float], ...]
+
+    def __add__(self, other: "Portions") -> "Portions":
+        return Portions(self.parts + other.parts)
+
+    def scaled(self, by: float) -> "Portions":
+        return Portions(tuple((source, factor * by) for source, factor in self.parts))
+
+    @property
+    def version(self) -> str | None:
+        if any(source.version is None for source, _ in self.parts):
+            return None
+        return repr([(source.version, factor) for source, factor in self.parts])
+
+    def spans(self, slots: int, span_rows: int = SPAN_ROWS) -> list[tuple[Job | Held, float]]:
+        """Each span with its factor. A source is cut the same way whatever stands beside it."""
+        return [(span, factor) for source, factor in self.parts for span in source.spans(slots, span_rows)]
+
+
+def by_batch(source: Source, decay: float, apart: bool = False) -> Portions:
+    """Discount each batch of a store by `decay` for every later one.
+
+    Batches that are summed `apart` round the same way whichever others are learned with them.
+    """
+    if not isinstance(source, StoreSource) or (decay == 1 and not apart):
+        return Portions(((source, 1.0),))
+    numbers = [batch.number for batch in source.store.batches]
+    return Portions(
+        tuple(
+            (StoreSource(source.store.select([number]), source.reserve), decay ** (len(numbers) - 1 - place))
+            for place, number in enumerate(numbers)
+        )
+    )

@@ -1,0 +1,148 @@
+"""`rvfldl train` and `rvfldl update`."""
+
+import argparse
+import ast
+from typing import Any
+
+from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
+from rvfldl_dask._errors import InputError
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("train", help="train a model on a store")
+    parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
+    parser.add_argument("model", metavar="MODEL", help="a new folder or URL for the model")
+    parser.add_argument(
+        "--preset", default="default", metavar="NAME", help="default, paper, image, sparse, svgdl or gebddl"
+    )
+    add_set_flag(parser)
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed of every random draw (default: 0)")
+    parser.add_argument(
+        "--unlabelled", action="store_true", help="ignore the labels: learn a dictionary alone"
+    )
+    parser.add_argument(
+        "--plan", action="store_true", help="print the memory, work and tasks needed, and stop"
+    )
+    _add_shared_flags(parser)
+    parser.set_defaults(run=_train)
+
+    parser = commands.add_parser("update", help="learn the rows appended since a model was trained")
+    parser.add_argument("model", metavar="MODEL", help="a model or registry")
+    parser.add_argument("store", metavar="STORE", help="the store that it was trained on")
+    parser.add_argument("new_model", metavar="NEW_MODEL", help="a new folder or URL for the result")
+    parser.add_argument(
+        "--decay", type=float, metavar="F", help="multiply earlier weights by F for each new batch"
+    )
+    _add_shared_flags(parser)
+    parser.set_defaults(run=_update)
+
+
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="PARAM=VALUE",
+        help="an estimator parameter; may be repeated",
+    )
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the model's summary as JSON")
+    parser.add_argument(
+        "--checkpoint", metavar="FOLDER", help="where sums are kept until the end (default: beside the model)"
+    )
+    add_cluster_flags(parser)
+
+
+def parse_settings(pairs: list[str]) -> dict[str, Any]:
+    """Read PARAM=VALUE pairs. A value is a Python or JSON literal, or else text."""
+    params = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise InputError(f"--set takes PARAM=VALUE, not {pair!r}")
+        params[name] = _parse_value(text.replace("x", ",") if name == "image_shape" else text)
+    return params
+
+
+def _parse_value(text: str) -> Any:
+    if text.lower() in ("true", "false", "null"):
+        return {"true": True, "false": False, "null": None}[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _train(args: argparse.Namespace) -> None:
+    from rvfldl_dask._estimators.presets import make_estimator
+    from rvfldl_dask._workflow.training import describe_plan, train
+    from rvfldl_dask.storage import Store
+
+    store = Store.open(args.store)
+    params = parse_settings(args.set) | ({} if args.seed is None else {"random_state": args.seed})
+    estimator = make_estimator(args.preset, params, store.classes is not None and not args.unlabelled)
+    if args.plan:
+        with open_executor(args, [store]) as executor:
+            for line in describe_plan(estimator, store, executor):
+                print(line)
+        return
+    _produce(args, args.model, store, lambda executor, at: train(estimator, store, executor, checkpoint=at))
+
+
+def _update(args: argparse.Namespace) -> None:
+    import logging
+
+    from rvfldl_dask import load_model
+    from rvfldl_dask._workflow.training import plan_update, require_updatable, update
+    from rvfldl_dask.storage import Store
+
+    model, store = load_model(args.model), Store.open(args.store)
+    require_updatable(model, store)
+    plan = plan_update(model, store)
+    logging.getLogger("rvfldl_dask").info(
+        "Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none"
+    )
+    _produce(
+        args, args.new_model, store,
+        lambda executor, at: update(model, store, executor, decay=args.decay, checkpoint=at),
+    )  # fmt: skip
+
+
+def _produce(args: argparse.Namespace, output: str, store: Any, learn: Any) -> None:
+    import json
+
+    from rvfldl_dask.storage._bundle import require_free
+    from rvfldl_dask.storage._checkpoint import Checkpoint
+
+    require_free(output)
+    checkpoint = args.checkpoint or f"{output.rstrip('/')}.checkpoint"
+    with open_executor(args, [store], always=True) as executor:
+        model = learn(executor, checkpoint)
+    model.save(output)
+    Checkpoint(checkpoint).clear()
+    summary = model._summary()
+    print(json.dumps(summary, ensure_ascii=False) if args.json else _describe(summary, output))
+
+
+def _describe(summary: dict[str, Any], output: str) -> str:
+    from rvfldl_dask.storage._files import redact
+
+    lines = [
+        f"{summary['estimator']} learned {summary['n_samples']:,} rows; this took {summary['seconds']:.1f} s"
+    ]
+    names = ("n_components", "n_hidden", "n_runs", "scaling", "gamma", "mu1", "mu2")
+    values = {name: summary[name] for name in names if summary.get(name) is not None}
+    lines.append(
+        ", ".join(f"{k} = {v:.3g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items())
+    )
+    if summary.get("round_errors"):
+        lines.append(
+            "error after each round: " + ", ".join(f"{error:.4g}" for error in summary["round_errors"])
+        )
+    if summary.get("held_out_accuracy") is not None:
+        lines.append(f"held-out accuracy: {summary['held_out_accuracy']:.2%}")
+    if summary.get("held_out_mse") is not None:
+        lines.append(f"held-out mean squared error: {summary['held_out_mse']:.4g}")
+    return "\n".join([*filter(None, lines), f"saved to {redact(output)}"])

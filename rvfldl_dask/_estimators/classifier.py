@@ -1,0 +1,216 @@
+"""The RVFLDL classifier."""
+
+from typing import Any, ClassVar, Self
+
+from rvfldl_dask._estimators import rules
+from rvfldl_dask._estimators.base import Classifier, fitted
+from rvfldl_dask._estimators.rules import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Rule, integer, one_of
+from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator, updatable
+
+
+class RVFLDLClassifier(RVFLDLEstimator, Classifier):
+    """Classify with a nonlinear dictionary that is learned in closed form.
+
+    Each sample y is scaled, coded against K atoms as x, and enhanced by L random nodes to x1 = [x, g(x)].
+    One pass sums X1'X1, X1'Y and X1'H; ridge solves give the dictionary D1 (eq. 4.3) and the classifier W
+    (eq. 4.6); the models of r runs and k folds are averaged. Whatever is "auto" is chosen on the training
+    data. `from_preset` gives the "default", "paper" and "image" settings.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        K. "auto" is 450; fewer under 57 features, and a third of the features (up to 2000) over 1350.
+    n_hidden : int or "auto"
+        L, the nodes of one run; 0 for none. "auto" is 4000 rbf nodes, or K sigmoid ones. Sampled atoms and
+        centres come from at most 70% of the distinct rows, which caps K and L on small data.
+    n_runs : int or "auto"
+        r. "auto" is 2, or 1 where a second run would have the same nodes.
+    n_folds : int
+        k. With 1, the model learns from all rows, and a fifth of them also serves to choose the penalties.
+    scaling : {"auto", "unit", "centred", "standard", "log", "global", "none"}
+        Rows to norm 1; the mean removed; each column standardised; the same after asinh; one factor for
+        all; nothing. "auto" tries the first four on a pilot sample.
+    coder : {"horseshoe", "sparse", "patch"}
+        Algorithm 1, a dense linear map; codes with exact zeros; pooled responses of image patches.
+    atoms : {"samples", "gaussian"}
+        The initial dictionary.
+    sigma2, tau, eta : float
+        Algorithm 1's noise variance, global scale and ridge. `eta` also enters eqs. 4.8 and 4.9.
+    sample_codes : bool
+        Draw each code from the posterior, rather than take its mean.
+    max_nonzero : int or None
+        The sparse coder's cap on the non-zeros of a code.
+    noise : float or "auto"
+        The noise level that the sparse coder assumes.
+    n_rounds : int or "auto"
+        Rounds of coding and refitting the atoms. "auto" is none for the horseshoe coder.
+    patch_size, n_patch_atoms, patch_threshold, pool_grid : number or "auto"
+        The patch coder's side of a patch, number of atoms, threshold, and side of the pooling grid.
+    image_shape : tuple or None
+        (height, width) or (height, width, channels). A store may supply it.
+    augment : int
+        Also learn from copies of each image, shifted by up to so many pixels.
+    nodes : {"rbf", "sigmoid"}
+    gamma : float or "auto"
+        The rbf nodes' sharpness, in units of 1 / the total variance of the reconstructions.
+    mu1, mu2 : float or "auto"
+        The penalties of eqs. 4.3 and 4.6. "auto" chooses them from the folds' sums.
+    mu3 : float
+        The weight of the labels' term in eqs. 4.8 and 4.9.
+    head : {"ridge", "svc"}
+        W itself, or a polynomial SVC on eq. 4.9 codes, for at most 200,000 rows.
+    svc_C, svc_degree, svc_coef0 : float, int, float
+        As in `sklearn.svm.SVC`.
+    svc_label_codes : bool
+        Train the SVC on eq. 4.8 codes, as printed. They contain the labels, so accuracy collapses.
+    fit_intercept : bool
+    fit_dictionary : bool
+        False skips X1'Y and D1, which the ridge head does not need.
+    redraw : {"run", "fold"}
+        Draw nodes for each run, or for each fold of each run.
+    averaging : {"stack", "elementwise"}
+        Average the models' functions, or, as printed, their matrices even where the nodes differ.
+    algorithm : {"prose", "listing"}
+        The paper's text redraws the nodes for each run; its listing alternates eqs. 4.3, 4.8 and 4.6.
+    class_weight : dict, "balanced" or None
+    decay : float
+        Each batch's weight is multiplied by this for every later batch.
+    keep_sums : bool
+        Keep what `partial_fit` and `rvfldl update` need: about 0.4 GB a run at the default sizes.
+    dtype : {"auto", "float32", "float64"}
+        Of the products; they always add up in float64. "auto" is float32, unless the job is small or a
+        penalty that is set lies below float32's rounding noise.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    dictionary_ : array of shape (K + r L, n_features)
+        D1 in scaled units: the linear atoms, then each run's nonlinear ones.
+    classifier_ : array of shape (K + r L, n_classes)
+        W, with the offsets `intercept_`.
+    fold_scores_ : array of shape (r, k)
+        The accuracy of each run's and fold's W on held-out rows.
+    held_out_accuracy_ : float or None
+        The accuracy on up to 10,000 training rows, each scored by the folds' models that left it out.
+    n_components_, n_hidden_, n_runs_, scaling_, gamma_, mu1_, mu2_
+        The values used.
+    classes_, n_features_in_, feature_names_in_, n_samples_seen_, round_errors_
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **RVFLDLEstimator._rules,
+        "coder": one_of("horseshoe", "sparse", "patch"),
+        "patch_size": integer(1) | AUTO,
+        "n_patch_atoms": integer(1) | AUTO,
+        "patch_threshold": NOT_NEGATIVE | AUTO,
+        "pool_grid": integer(1) | AUTO,
+        "augment": integer(0),
+        "mu2": POSITIVE | AUTO,
+        "mu3": NOT_NEGATIVE,
+        "head": one_of("ridge", "svc"),
+        "svc_C": POSITIVE,
+        "svc_degree": integer(1),
+        "svc_coef0": NOT_NEGATIVE,
+        "svc_label_codes": FLAG,
+        "fit_dictionary": FLAG,
+        "class_weight": rules.CLASS_WEIGHT,
+    }
+
+    classifier_ = fitted(lambda self: self._model.classifier.weights)
+    intercept_ = fitted(lambda self: self._model.classifier.intercept)
+    mu2_ = fitted(lambda self: self._record["mu2"])
+    held_out_accuracy_ = fitted(lambda self: self._record.get("held_out_accuracy"))
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        n_hidden: int | str = "auto",
+        n_runs: int | str = "auto",
+        n_folds: int = 3,
+        scaling: str = "auto",
+        coder: str = "horseshoe",
+        atoms: str = "samples",
+        sigma2: float = 0.01,
+        tau: float = 1.0,
+        eta: float = 0.01,
+        sample_codes: bool = False,
+        max_nonzero: int | None = None,
+        noise: float | str = "auto",
+        n_rounds: int | str = "auto",
+        patch_size: int | str = "auto",
+        n_patch_atoms: int | str = "auto",
+        patch_threshold: float | str = "auto",
+        pool_grid: int | str = "auto",
+        image_shape: tuple[int, ...] | None = None,
+        augment: int = 0,
+        nodes: str = "rbf",
+        gamma: float | str = "auto",
+        mu1: float | str = "auto",
+        mu2: float | str = "auto",
+        mu3: float = 0.1,
+        head: str = "ridge",
+        svc_C: float = 1.0,
+        svc_degree: int = 2,
+        svc_coef0: float = 1.0,
+        svc_label_codes: bool = False,
+        fit_intercept: bool = True,
+        fit_dictionary: bool = True,
+        redraw: str = "run",
+        averaging: str = "stack",
+        algorithm: str = "prose",
+        class_weight: Any = None,
+        decay: float = 1.0,
+        keep_sums: bool = True,
+        dtype: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_hidden = n_hidden
+        self.n_runs = n_runs
+        self.n_folds = n_folds
+        self.scaling = scaling
+        self.coder = coder
+        self.atoms = atoms
+        self.sigma2 = sigma2
+        self.tau = tau
+        self.eta = eta
+        self.sample_codes = sample_codes
+        self.max_nonzero = max_nonzero
+        self.noise = noise
+        self.n_rounds = n_rounds
+        self.patch_size = patch_size
+        self.n_patch_atoms = n_patch_atoms
+        self.patch_threshold = patch_threshold
+        self.pool_grid = pool_grid
+        self.image_shape = image_shape
+        self.augment = augment
+        self.nodes = nodes
+        self.gamma = gamma
+        self.mu1 = mu1
+        self.mu2 = mu2
+        self.mu3 = mu3
+        self.head = head
+        self.svc_C = svc_C
+        self.svc_degree = svc_degree
+        self.svc_coef0 = svc_coef0
+        self.svc_label_codes = svc_label_codes
+        self.fit_intercept = fit_intercept
+        self.fit_dictionary = fit_dictionary
+        self.redraw = redraw
+        self.averaging = averaging
+        self.algorithm = algorithm
+        self.class_weight = class_weight
+        self.decay = decay
+        self.keep_sums = keep_sums
+        self.dtype = dtype
+        self.random_state = random_state
+
+    @updatable
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn more rows exactly, without reading the earlier ones. New classes may appear at any call.
+
+        The first call draws the scaling, atoms and nodes from its rows, so give it a large, mixed batch.
+        Given the store that the model learned from, it learns the batches appended since.
+        """
+        return self._partial_fit(X, y, classes, sample_weight)

@@ -1,0 +1,66 @@
+"""Named sets of parameters, and the estimator that a preset and some settings stand for."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import rvfldl_dask
+from rvfldl_dask._errors import InputError
+
+_CLASSIFIER, _LEARNER = "RVFLDLClassifier", "RVFLDictionaryLearning"
+
+_PAPER = {
+    "n_components": 450,
+    "n_runs": 3,
+    "scaling": "unit",
+    "atoms": "gaussian",
+    "nodes": "sigmoid",
+    "mu1": 0.2,
+    "fit_intercept": False,
+    "redraw": "fold",
+    "averaging": "elementwise",
+}
+
+# For each preset, its parameters for each estimator that it serves; the one for labelled data comes first.
+_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "default": {_CLASSIFIER: {}, _LEARNER: {}},
+    "paper": {
+        _CLASSIFIER: {**_PAPER, "mu2": 0.2, "mu3": 0.1, "head": "svc"},
+        _LEARNER: {**_PAPER, "scaling": "global", "averaging": "stack"},
+    },
+    "image": {_CLASSIFIER: {"coder": "patch", "n_runs": 1, "n_hidden": 1000}},
+    "sparse": {_LEARNER: {"coder": "sparse", "n_runs": 1}},
+    "svgdl": {"SVGDLClassifier": {}},
+    "gebddl": {"GEBDDLClassifier": {}},
+}
+
+
+def _choices(name: str) -> dict[str, dict[str, Any]]:
+    if name not in _PRESETS:
+        raise InputError(f"there is no preset {name!r}; the presets are {', '.join(_PRESETS)}")
+    return _PRESETS[name]
+
+
+def preset_parameters(name: str, estimator: type) -> dict[str, Any]:
+    choices = _choices(name)
+    for kind in estimator.__mro__:
+        if kind.__name__ in choices:
+            return dict(choices[kind.__name__])
+    raise InputError(f"the preset {name!r} is for {' and '.join(choices)}, not {estimator.__name__}")
+
+
+def make_estimator(preset: str, params: Mapping[str, Any], labelled: bool) -> Any:
+    """The estimator for a command or a flow. Its seed is 0 unless given, so that a rerun can resume."""
+    choices = _choices(preset)
+    if not labelled and _LEARNER not in choices:
+        raise InputError(f"the preset {preset!r} needs labels, and the data has none")
+    kind = next(iter(choices)) if labelled else _LEARNER
+    estimator = getattr(rvfldl_dask, kind)(**choices[kind], random_state=0)
+    known = estimator.get_params()
+    for name in params:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}"
+            raise InputError(f"{kind} has no parameter {name!r}; {hint}")
+    estimator.set_params(**params)._check_parameters()
+    return estimator

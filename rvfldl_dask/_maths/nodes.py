@@ -1,0 +1,93 @@
+"""Step 3: random enhancement nodes g(x), functions of the code alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._maths.coder import Coder
+from rvfldl_dask._maths.parts import Array, stored
+
+# exp() of anything lower is nothing, and subnormal numbers would slow the products down.
+_LOWEST_EXPONENT = -40
+
+
+@stored("sigmoid-nodes")
+@dataclass(frozen=True)
+class SigmoidNodes:
+    """g(x) = sigmoid(x @ weights + biases), with weights of shape (K, L)."""
+
+    weights: Array
+    biases: Array
+
+    def __len__(self) -> int:
+        return len(self.biases)
+
+    def inputs(self, coder: Coder, codes: Array) -> Array:
+        """What `activate` takes; the same for every draw of nodes."""
+        return codes
+
+    def activate(self, inputs: Array, out: Array | None = None) -> Array:
+        out = np.matmul(inputs, self.weights.astype(inputs.dtype, copy=False), out=out)
+        out += self.biases.astype(inputs.dtype)
+        out *= 0.5
+        np.tanh(out, out=out)
+        out += 1
+        out *= 0.5
+        return out
+
+
+@stored("rbf-nodes")
+@dataclass(frozen=True)
+class RbfNodes:
+    """g(x) = height * exp(-gamma |e - c|^2), with e the embedded code; times |e| if `scale_by_norm`.
+
+    `centres`, of shape (L, m), are kept relative to `origin`, so that the distances round little.
+    """
+
+    centres: Array
+    origin: Array
+    gamma: float
+    scale_by_norm: bool = False
+    height: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def inputs(self, coder: Coder, codes: Array) -> Array:
+        """What `activate` takes; the same for every draw of nodes."""
+        return coder.embed(codes)
+
+    def activate(self, inputs: Array, out: Array | None = None) -> Array:
+        # One product gives the whole exponent, as two more columns carry the squared norms.
+        left = _with_norms(inputs - self.origin.astype(inputs.dtype), 2 * self.gamma, -self.gamma, 1.0)
+        right = _with_norms(self.centres.astype(inputs.dtype, copy=False), 1.0, -self.gamma, 1.0)
+        right[:, -2:] = right[:, :-3:-1] + np.array([0, np.log(self.height)], inputs.dtype)
+        out = np.matmul(left, right.T, out=out)
+        for start in range(0, len(out), 32):  # a few rows stay in cache between the steps
+            rows = out[start : start + 32]
+            np.exp(np.fmax(rows, _LOWEST_EXPONENT, out=rows), out=rows)
+        if self.scale_by_norm:
+            out *= np.linalg.norm(inputs, axis=1, keepdims=True)
+        return out
+
+
+Nodes = SigmoidNodes | RbfNodes
+
+
+def _with_norms(points: Array, factor: float, norm_factor: float, constant: float) -> Array:
+    out = np.empty((len(points), points.shape[1] + 2), points.dtype)
+    np.multiply(points, factor, out=out[:, :-2])
+    out[:, -2] = norm_factor * np.einsum("ij,ij->i", points, points)
+    out[:, -1] = constant
+    return out
+
+
+def draw_sigmoid_nodes(n_components: int, n_hidden: int, rng: np.random.Generator) -> SigmoidNodes:
+    """Weights and biases from N(0, 1), as in the paper."""
+    return SigmoidNodes(rng.standard_normal((n_components, n_hidden)), rng.standard_normal(n_hidden))
+
+
+def total_variance(points: Array) -> float:
+    """The mean squared distance to the centroid, in which gamma is measured; 1 if all points coincide."""
+    variance = float(points.var(axis=0, dtype=np.float64).sum())
+    return variance if variance > 1e-12 * float(np.square(points[0]).sum()) else 1.0

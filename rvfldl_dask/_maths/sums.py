@@ -1,0 +1,182 @@
+"""Step 4: the sums X1'X1, X1'Y and X1'H, from which every solve follows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from rvfldl_dask._maths.features import Features
+from rvfldl_dask._maths.lapack import packed_gram
+from rvfldl_dask._maths.parts import Array, stored
+
+
+@stored("cross")
+@dataclass(frozen=True)
+class Cross:
+    """X1'Y, as `dense` plus left' @ right for each pair of `factors`.
+
+    With few, wide rows (d may be 32256) the rows themselves are far smaller than their product.
+    """
+
+    dense: Array | None
+    factors: tuple[tuple[Array, Array], ...] = ()
+
+    def __add__(self, other: "Cross") -> "Cross":
+        dense = [part.dense for part in (self, other) if part.dense is not None]
+        total = sum(dense[1:], dense[0]) if dense else None
+        return Cross(total, self.factors + other.factors).compact()
+
+    def compact(self) -> "Cross":
+        """Multiply the factors out, unless they are the smaller form."""
+        if not self.factors:
+            return self
+        (left, right), size = self.factors[0], sum(a.nbytes + b.nbytes for a, b in self.factors)
+        if self.dense is None and size < 8 * left.shape[1] * right.shape[1]:
+            return self
+        return Cross(self.multiplied(np.float64))
+
+    def scaled(self, factor: float) -> "Cross":
+        factors = tuple((left * factor, right) for left, right in self.factors)
+        return Cross(None if self.dense is None else self.dense * factor, factors)
+
+    def multiplied(self, dtype: DTypeLike, columns: Array | slice = slice(None)) -> Array:
+        """Some columns of the matrix, as a new array."""
+        total = None if self.dense is None else self.dense[:, columns].astype(dtype)
+        for left, right in self.factors:
+            product = left.T @ right[:, columns]
+            total = product.astype(dtype, copy=False) if total is None else np.add(total, product, out=total)
+        assert total is not None
+        return total
+
+
+@stored("sums")
+@dataclass(frozen=True)
+class Sums:
+    """Weighted sums over some rows, in float64. With an intercept, x1 is shifted and ends in a 1.
+
+    Attributes
+    ----------
+    weight : the rows' total weight
+    gram : X1'X1, packed
+    cross : X1'Y, or None if no dictionary is wanted
+    energy : (d,) array, the diagonal of Y'Y, or None likewise
+    by_class : X1'H of shape (width, classes), or None without labels
+    """
+
+    n_rows: int
+    weight: float
+    gram: Array
+    cross: Cross | None
+    energy: Array | None
+    by_class: Array | None
+
+    def __add__(self, other: "Sums") -> "Sums":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Sums(*(None if mine is None else mine + theirs for mine, theirs in pairs))  # type: ignore[arg-type]
+
+    def scaled(self, factor: float) -> "Sums":
+        """As if every row's weight were multiplied by `factor`."""
+        return Sums(
+            self.n_rows,
+            self.weight * factor,
+            self.gram * factor,
+            None if self.cross is None else self.cross.scaled(factor),
+            None if self.energy is None else self.energy * factor,
+            None if self.by_class is None else self.by_class * factor,
+        )
+
+    def with_classes(self, positions: Array, n_classes: int) -> "Sums":
+        """Move each class's column to its position among a larger set of classes."""
+        assert self.by_class is not None
+        by_class = np.zeros((len(self.by_class), n_classes))
+        by_class[:, positions] = self.by_class
+        return replace(self, by_class=by_class)
+
+
+@stored("fold-sums")
+@dataclass(frozen=True)
+class FoldSums:
+    """The sums of each fold, then of the rows that every fold trains on. None stands for no rows."""
+
+    groups: tuple[Sums | None, ...]
+
+    def __add__(self, other: "FoldSums") -> "FoldSums":
+        return FoldSums(tuple(_add(pair) for pair in zip(self.groups, other.groups, strict=True)))
+
+    def without(self, fold: int | None) -> Sums:
+        """A fold's training sums; with None, those of all rows."""
+        total = _add(group for number, group in enumerate(self.groups) if number != fold)
+        assert total is not None
+        return total
+
+    def labels_only(self) -> "FoldSums":
+        return FoldSums(tuple(group and replace(group, cross=None, energy=None) for group in self.groups))
+
+    def scaled(self, factor: float) -> "FoldSums":
+        if factor == 1:
+            return self
+        return FoldSums(tuple(group and group.scaled(factor) for group in self.groups))
+
+    def with_classes(self, positions: Array, n_classes: int) -> "FoldSums":
+        return FoldSums(tuple(group and group.with_classes(positions, n_classes) for group in self.groups))
+
+
+def _add(parts: Iterable[Sums | None]) -> Sums | None:
+    present = [part for part in parts if part is not None]
+    return sum(present[1:], present[0]) if present else None
+
+
+class Accumulator:
+    """Adds blocks of scaled rows to the sums of their group: products in `dtype`, totals in float64."""
+
+    def __init__(self, features: Features, n_groups: int, n_classes: int, cross: bool, dtype: DTypeLike):
+        self._features, self._n_classes, self._cross = features, n_classes, cross
+        self._groups: list[Sums | None] = [None] * n_groups
+        self._width = features.width + (features.shift is not None)
+        # Reused for every block: fresh arrays of this size cost as much in page faults as a small product.
+        self._square = np.empty((self._width, self._width), dtype, order="F")
+        self._enhanced = np.empty((0, self._width), dtype)
+
+    def add(self, group: int, rows: Array, labels: Array | None, weights: Array) -> None:
+        x1, roots = self._enhance(rows, labels), np.sqrt(weights).astype(rows.dtype)
+        if (weights != 1).any():
+            x1 *= roots[:, None]
+            rows = rows * roots[:, None]
+        gram, old = packed_gram(x1, self._square), self._groups[group]
+        cross = energy = by_class = None
+        if self._cross:
+            cross = Cross(None, ((x1, rows),)) if old is None else old.cross + Cross(None, ((x1, rows),))  # type: ignore[operator]
+            cross = cross.compact()
+            if cross.factors:  # they keep the buffer
+                self._enhanced = self._enhanced[:0].copy()
+            energy = np.einsum("ij,ij->j", rows, rows).astype(np.float64)
+        if labels is not None and self._n_classes:
+            one_hot = sparse.csc_array((roots, labels, np.arange(len(x1) + 1)), (self._n_classes, len(x1)))
+            by_class = (one_hot @ x1).T.astype(np.float64)
+        if old is None:
+            gram = gram.astype(np.float64, copy=False)
+            self._groups[group] = Sums(len(x1), float(weights.sum()), gram, cross, energy, by_class)
+            return
+        self._groups[group] = Sums(
+            old.n_rows + len(x1),
+            old.weight + float(weights.sum()),
+            np.add(old.gram, gram, out=old.gram),
+            cross,
+            None if energy is None else old.energy + energy,
+            None if by_class is None else old.by_class + by_class,
+        )
+
+    def result(self) -> FoldSums:
+        return FoldSums(tuple(self._groups))
+
+    def _enhance(self, rows: Array, labels: Array | None) -> Array:
+        if len(self._enhanced) < len(rows):
+            self._enhanced = np.empty((len(rows), self._width), rows.dtype)
+        x1, shift = self._enhanced[: len(rows)], self._features.shift
+        self._features.fill(rows, labels, x1[:, : self._features.width])
+        if shift is not None:
+            x1[:, -1] = 1
+            x1 -= np.append(shift, 0).astype(x1.dtype)
+        return x1

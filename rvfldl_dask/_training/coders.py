@@ -1,0 +1,60 @@
+"""Make the coder that the settings name."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._maths.coder import Coder
+from rvfldl_dask._maths.horseshoe import draw_horseshoe, with_sampling
+from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.sample import Sample
+from rvfldl_dask._maths.scaling import Scaler, unit_rows
+from rvfldl_dask._training.settings import Settings, Sizes
+from rvfldl_dask._training.source import Portions
+
+
+def draw_coder(
+    sample: Sample,
+    anchors: Array,
+    scaler: Scaler,
+    rows: Portions,
+    settings: Settings,
+    sizes: Sizes,
+    dtype: str,
+    rng: np.random.Generator,
+    executor: Executor,
+) -> tuple[Coder, tuple[float, ...]]:
+    """Return the coder, and the reconstruction error after each round of refitting its atoms."""
+    if settings.coder == "patch":
+        from rvfldl_dask._training.patches import draw_patch_coder
+
+        pilot = sample.rows[:10_000]
+        pilot = pilot if scaler.kind == "none" else replace(pilot, X=scaler.apply(pilot.X, dtype))
+        options = (settings.patch_size, settings.n_patch_atoms, settings.patch_threshold, settings.pool_grid)
+        return draw_patch_coder(pilot, settings.image_shape, *options, rng), ()
+    if settings.atoms == "samples":
+        atoms = scaler.apply(anchors[: sizes.n_components])
+    else:
+        atoms = rng.standard_normal((sizes.n_components, anchors.shape[1]))
+    atoms = unit_rows(atoms).astype(dtype)
+    coder: Any
+    if settings.coder == "sparse":
+        from rvfldl_dask._maths.sparse import SparseCoder
+
+        coder = SparseCoder.from_atoms(atoms, settings.max_nonzero, settings.noise)
+    else:
+        coder = draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.eta, rng)
+    errors: tuple[float, ...] = ()
+    if settings.coder == "sparse" or settings.n_rounds not in ("auto", 0):
+        from rvfldl_dask._training.rounds import learn_coder
+
+        scale = partial(scaler.apply, dtype=dtype)
+        spans = [span for span, _ in rows.spans(executor.slots)]
+        scaled = scale(sample.rows.X[: max(1000, 2**23 // anchors.shape[1])])
+        coder, errors = learn_coder(coder, scaled, spans, scale, executor, settings.n_rounds, rng)
+    if settings.sample_codes:
+        coder = with_sampling(coder, settings.sigma2, settings.tau, settings.seed)
+    return coder, tuple(errors)

@@ -1,0 +1,123 @@
+"""RVFLDL's parameters in one object, and the sizes that follow from them and the data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._maths.pilot import TRAINING_SHARE
+
+SVC_MAX_SAMPLES = 200_000
+_SMALL_JOB = 2e10  # floating-point operations that take well under a second even in float64
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimators' parameters. The defaults stand in for those that an estimator does not have."""
+
+    n_components: Any
+    n_hidden: Any
+    n_runs: Any
+    n_folds: int
+    scaling: str
+    coder: str
+    atoms: str
+    sigma2: float
+    tau: float
+    eta: float
+    sample_codes: bool
+    max_nonzero: int | None
+    noise: Any
+    n_rounds: Any
+    nodes: str
+    gamma: Any
+    mu1: Any
+    fit_intercept: bool
+    redraw: str
+    averaging: str
+    algorithm: str
+    decay: float
+    keep_sums: bool
+    dtype: str
+    seed: int
+    labelled: bool
+    image_shape: Any = None
+    augment: int = 0
+    patch_size: Any = "auto"
+    n_patch_atoms: Any = "auto"
+    patch_threshold: Any = "auto"
+    pool_grid: Any = "auto"
+    mu2: Any = "auto"
+    mu3: float = 0.1
+    head: str = "ridge"
+    fit_dictionary: bool = True
+    svc_C: float = 1.0
+    svc_degree: int = 2
+    svc_coef0: float = 1.0
+    svc_label_codes: bool = False
+    class_weight: Any = None
+
+    def fixed_penalties(self) -> dict[str, float]:
+        """The penalties in use that the user has set."""
+        used = {"mu1": self.fit_dictionary, "mu2": self.labelled}
+        return {
+            name: float(getattr(self, name)) for name in used if used[name] and getattr(self, name) != "auto"
+        }
+
+    def why_not_updatable(self) -> str | None:
+        if self.head == "svc":
+            return "the svc head needs every row at once; retrain in full, or use head='ridge'"
+        if self.algorithm == "listing":
+            return "algorithm='listing' recodes every row each round; retrain in full, or use 'prose'"
+        if not self.keep_sums:
+            return "it was trained with keep_sums=False; retrain in full"
+        return None
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """K, L, r, the number of draws of nodes, and the number of rows that supply atoms and centres."""
+
+    n_components: int
+    n_hidden: int
+    n_runs: int
+    n_draws: int
+    n_anchors: int
+
+    @property
+    def width(self) -> int:
+        return self.n_components + self.n_hidden
+
+
+def choose_sizes(settings: Settings, n_features: int, n_candidates: int | None = None) -> Sizes:
+    """The sizes, where `n_candidates` rows may serve as atoms and centres (None: any number)."""
+    n_components, n_hidden, n_runs = settings.n_components, settings.n_hidden, settings.n_runs
+    if n_components == "auto":
+        n_components = int(np.clip(n_features // 3, min(450, 8 * n_features), 2000))
+    if n_hidden == "auto":
+        n_hidden = n_components if settings.nodes == "sigmoid" else 4000
+    sampled_atoms = settings.atoms == "samples" and settings.coder != "patch"
+    if n_candidates is not None:
+        n_components = min(n_components, n_candidates) if sampled_atoms else n_components
+        n_hidden = min(n_hidden, n_candidates) if settings.nodes == "rbf" else n_hidden
+    if n_runs == "auto":  # a second run is worth its cost only if its nodes can differ
+        n_runs = 1 if n_hidden == 0 or (settings.nodes == "rbf" and n_hidden == n_candidates) else 2
+    n_draws = n_runs * (settings.n_folds if settings.redraw == "fold" else 1)
+    n_draws = 1 if settings.algorithm == "listing" else n_draws
+    wanted = max(1, n_components * sampled_atoms, n_hidden * n_draws * (settings.nodes == "rbf"))
+    return Sizes(
+        int(n_components), int(n_hidden), int(n_runs), int(n_draws), int(min(wanted, n_candidates or wanted))
+    )
+
+
+def candidates(n_distinct: int) -> int:
+    """How many of the distinct rows may be atoms and centres, leaving the rest to the folds."""
+    return n_distinct if n_distinct < 8 else int(TRAINING_SHARE * n_distinct)
+
+
+def first_dtype(settings: Settings, sizes: Sizes, n_samples: int, n_features: int) -> str:
+    """The precision of the products, unless a penalty that the user set calls for more."""
+    if settings.dtype != "auto":
+        return settings.dtype
+    small = n_samples * sizes.width * (sizes.width + 2 * n_features) < _SMALL_JOB
+    return "float64" if small or settings.algorithm == "listing" else "float32"
