@@ -1,0 +1,60 @@
+"""The flags that say how to read a source, shared by every command that takes one."""
+
+import argparse
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage._readers import ReadOptions
+
+
+def add_read_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading a source (worked out from the source unless given)").add_argument
+    add("--labels", metavar="FILE", help="file that holds the labels, when the source does not")
+    add(
+        "--label-column",
+        metavar="NAME|INDEX",
+        help="a table's label column: a name, an index from 0 (-1 is the last), first, last or none; "
+        "for one-hot columns, a pattern such as 'digit_*' or a range such as 64:74",
+    )
+    add(
+        "--ignore-column",
+        metavar="NAME|INDEX",
+        dest="ignore_columns",
+        action="append",
+        help="a column that is not a feature; may be repeated",
+    )
+    add("--x-key", metavar="KEY", help="the array of samples in a .npz, HDF5, .mat or zarr container")
+    add("--y-key", metavar="KEY", help="the array of labels in that container, or none")
+    add(
+        "--split",
+        choices=("train", "test"),
+        help="which pair to take where a container has both (default: train to ingest, otherwise test)",
+    )
+    add("--samples-in", choices=("rows", "columns"), help="how an array holds its samples")
+    add("--image-shape", metavar="HxW[xC]", help="the shape of a sample; image files are resized to it")
+    add("--n-features", metavar="N", type=int, help="the width of LIBSVM data (default: its highest index)")
+    add("--first-index", type=int, choices=(0, 1), help="the index of the first feature in LIBSVM data")
+    add(
+        "--exclude",
+        metavar="PATTERN",
+        action="append",
+        help="files to leave out of a folder; may be repeated",
+    )
+    add("--delimiter", metavar="CHAR", help="what separates the values of a line: a character, tab or space")
+    add("--decimal", metavar=".|,", choices=(".", ","), help="the decimal mark")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add("--skip-rows", metavar="N", type=int, help="lines to pass over before the header or the first row")
+    add("--encoding", metavar="NAME", help="the text encoding, such as cp1252")
+    add(
+        "--on-error",
+        choices=("stop", "skip"),
+        help="stop at a missing value, ragged row or corrupt image (default), or skip and list it",
+    )
+
+
+def read_options(args: argparse.Namespace) -> "ReadOptions":
+    from rvfldl_dask.storage._readers import ReadOptions
+
+    given = {field.name: getattr(args, field.name) for field in fields(ReadOptions)}
+    return ReadOptions(**{name: value for name, value in given.items() if value is not None})

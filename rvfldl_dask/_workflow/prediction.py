@@ -1,0 +1,161 @@
+"""Write a classifier's predictions as CSV, block by block."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._errors import InputError, StorageError
+from rvfldl_dask._execution.jobs import Executor, Held, Job, job
+from rvfldl_dask._maths.calibration import probabilities
+from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.rows import block_rows
+from rvfldl_dask._workflow.inputs import expected_by, open_files, open_store, tables_of
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._readers import Reading, ReadOptions, Skipped
+
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
+_HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]")
+
+
+def csv_cell(text: str) -> str:
+    """Text as a cell. If a spreadsheet would run it, an apostrophe goes in front; -1 is a number and stays."""
+    if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
+        text = "'" + text
+    # Some spreadsheets split at semicolons and tabs, which would start a new cell inside the text.
+    if re.search(r'[",;\t\r\n]|^\s|\s$|^$', text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Turns rows into the lines of the output."""
+
+    model: Any
+    classes: tuple[str, ...]
+    named: bool
+    proba: bool
+    top_k: int
+
+    @property
+    def columns(self) -> list[str]:
+        ranks = [f"top{rank + 1}_{what}" for rank in range(self.top_k) for what in ("label", "proba")]
+        return [
+            *["file"] * self.named,
+            "label",
+            *ranks,
+            *(f"proba_{text}" for text in self.classes * self.proba),
+        ]
+
+    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]:
+        if not len(X):
+            return []
+        scores = self.model.scores(X)
+        labels = np.array([csv_cell(text) for text in self.classes], dtype=object)
+        cells = [labels[scores.argmax(axis=1)].tolist()]
+        if self.named:
+            cells.insert(0, [csv_cell(name) for name in names or [""] * len(X)])
+        if self.top_k or self.proba:
+            chances = probabilities(scores, self.model.temperature)
+            # Ranked by score, so that the first is `label` even where probabilities round to the same value.
+            for places in np.argsort(-scores, axis=1, kind="stable").T[: self.top_k]:
+                cells += [labels[places].tolist(), _numbers(chances[np.arange(len(X)), places, None])]
+            cells += [_numbers(chances)] if self.proba else []
+        return list(map(",".join, zip(*cells, strict=True)))
+
+    def blank(self, skipped: Skipped) -> str:
+        """A skipped row keeps its line, so that the output stays in step with the source."""
+        return csv_cell(skipped.name if self.named else "") + "," * (len(self.columns) - 1)
+
+
+def _numbers(values: Array) -> list[str]:
+    pattern = ",".join(["%.8g"] * values.shape[1])
+    return [pattern % tuple(row) for row in values.tolist()]
+
+
+def _encode(lines: list[str]) -> tuple[int, bytes]:
+    return len(lines), "".join(line + "\n" for line in lines).encode(errors="backslashreplace")
+
+
+def _predict_rows(
+    writer: _Writer, X: Array, names: list[str] | None, skipped: list[Skipped], first: int
+) -> tuple[int, bytes]:
+    lines = writer.lines(X, names)
+    for item in reversed(skipped):
+        lines.insert(item.position - first, writer.blank(item))
+    return _encode(lines)
+
+
+def _predict_stored(writer: _Writer, rows: Any, columns: list[int] | None) -> tuple[int, bytes]:
+    X = np.concatenate([X for X, _ in rows.read()])
+    return _encode(
+        writer.lines(X if columns is None else X[:, columns], rows.names() if writer.named else None)
+    )
+
+
+def _file_jobs(writer: Held, readings: Sequence[Reading], step: int) -> Iterator[Job]:
+    """Files are read here and their rows sent, so the workers need not see them."""
+    for table in tables_of(readings):
+        for start in range(0, len(table.X) or 1, step):
+            stop = start + step if start + step < len(table.X) else len(table.X) + 1
+            names = None if table.names is None else table.names[start:stop].tolist()
+            skipped = [item for item in table.skipped if start <= item.position < stop]
+            yield job("predict-rows", _predict_rows, writer, table.X[start:stop], names, skipped, start)
+
+
+def check_request(model: Any, out: str | os.PathLike[str], top_k: int | None) -> None:
+    """Refuse before any work what could not be written."""
+    if not model._labelled:
+        raise InputError("this model is a dictionary without classes; `rvfldl encode` applies it to data")
+    if top_k is not None and top_k < 1:
+        raise InputError(f"--top-k must be 1 or more, not {top_k}")
+    place = locate(out)
+    if place.exists():
+        raise StorageError(f"{place} already exists; choose another path, or remove it")
+    place.require_writable()
+
+
+def predict_to_csv(
+    model: Any,
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    executor: Executor,
+    options: ReadOptions | None = None,
+    proba: bool = False,
+    top_k: int | None = None,
+) -> int:
+    """Write a header and a line for each sample of `source`, and return how many. `out` appears only if whole."""
+    check_request(model, out, top_k)
+    expected = expected_by(model, "ignored")
+    classes = expected.classes or ()
+    step = block_rows(max(model.n_features_in_, 16 * len(classes)))
+
+    def writer_for(named: bool) -> _Writer:
+        return _Writer(model._model, classes, named, proba, min(top_k or 0, len(classes)))
+
+    jobs: Iterator[Job]
+    if opened := open_store(source, expected):
+        store, columns = opened
+        writer = writer_for(store.sample_names(0, min(1, store.n_samples)) is not None)
+        shared, edges = Held(writer, "model"), [*range(0, store.n_samples, step), store.n_samples]
+        jobs = (
+            job("predict-rows", _predict_stored, shared, store.slice(*at), columns) for at in pairwise(edges)
+        )
+        total: int | None = len(edges) - 1
+    else:
+        readings = open_files(source, options or ReadOptions(), expected)
+        writer = writer_for(readings[0].format == "images")
+        jobs, total = _file_jobs(Held(writer, "model"), readings, step), None
+
+    n_samples = 0
+    with locate(out).writing() as file:
+        file.write(_encode([",".join(map(csv_cell, writer.columns))])[1])
+        for count, text in executor.stream(jobs, "Predicting", total):
+            file.write(text)
+            n_samples += count
+    return n_samples

@@ -1,0 +1,22 @@
+"""Read data as people hold it: `list_units` finds the files, `open_units` understands them, parts give rows."""
+
+from rvfldl_dask.storage._readers.labels import check_classes
+from rvfldl_dask.storage._readers.listing import Listing, NoFilesError, Unit, list_units
+from rvfldl_dask.storage._readers.opening import open_units
+from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.types import Expected, Part, Reading, Skipped, Table
+
+__all__ = [
+    "Expected",
+    "Listing",
+    "NoFilesError",
+    "Part",
+    "ReadOptions",
+    "Reading",
+    "Skipped",
+    "Table",
+    "Unit",
+    "check_classes",
+    "list_units",
+    "open_units",
+]

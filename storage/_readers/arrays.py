@@ -1,0 +1,248 @@
+"""Read samples and labels from arrays, whichever container holds them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._readers import labels
+from rvfldl_dask.storage._readers.columns import Columns, array_columns
+from rvfldl_dask.storage._readers.keys import labels_key, samples_key
+from rvfldl_dask.storage._readers.limits import (
+    MAX_CLASSES,
+    PART_BYTES,
+    check_features,
+    check_whole,
+    table_rows,
+)
+from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.screening import Rows, Screen
+from rvfldl_dask.storage._readers.stored import StoredArray, WholeArray, is_vector
+from rvfldl_dask.storage._readers.types import Array, Expected, Reading, Table
+
+_MOST_RUN_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Along:
+    """An array and the axis of its samples."""
+
+    array: StoredArray
+    axis: int
+
+    def __len__(self) -> int:
+        return self.array.shape[self.axis]
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.array.shape[1:] if self.axis == 0 else self.array.shape[:-1]
+
+    @property
+    def row_bytes(self) -> int:
+        return max(1, math.prod(self.sample_shape) * self.array.dtype.itemsize)
+
+
+@dataclass(frozen=True)
+class LabelArray:
+    """Labels that lie apart from the samples. `title` names them for the user.
+
+    `headless` is the same list without its first entry, where that may be a header.
+    """
+
+    array: StoredArray
+    title: str
+    headless: StoredArray | None = None
+
+    def readings(self, name: str) -> list[Along]:
+        """The ways to take the array: a one-hot matrix has one for each axis."""
+        shape, kind = self.array.shape, self.array.dtype.kind
+        if shape and is_vector(shape) and kind in "biufSUOT":
+            whole = Along(self.array, 0 if shape[0] == math.prod(shape) else -1)
+            return [whole] if self.headless is None else [whole, Along(self.headless, 0)]
+        if len(shape) == 2 and kind in "biuf" and min(shape) <= MAX_CLASSES:
+            return [Along(self.array, axis) for axis in (0, -1) if shape[axis + 1] <= MAX_CLASSES]
+        raise InputError(
+            f"{name}: the labels ({self.title}) must be a vector or a one-hot matrix, "
+            f"not {shape} of {self.array.dtype}"
+        )
+
+
+@dataclass(frozen=True)
+class _ArrayPart:
+    samples: Along
+    labels: Along | None
+    columns: Columns | None
+    screen: Screen
+    start: int
+    stop: int
+    run: int
+
+    def tables(self) -> Iterator[Table]:
+        return self.screen.tables(self._rows(), first=self.start == 0)
+
+    def _rows(self) -> Iterator[Rows]:
+        step = table_rows(self.samples.row_bytes)
+        with ExitStack() as stack:
+            read_x, read_y = (
+                None if along is None else stack.enter_context(along.array.open(along.axis))
+                for along in (self.samples, self.labels)
+            )
+            assert read_x is not None
+            for start in range(self.start, self.stop, self.run):
+                stop = min(start + self.run, self.stop)
+                X, y = read_x(start, stop), None if read_y is None else read_y(start, stop)
+                for at in range(0, stop - start, step):
+                    yield self._block(X[at : at + step], None if y is None else y[at : at + step], start + at)
+
+    def _block(self, X: Array, y: Array | None, first: int) -> Rows:
+        X = X.reshape(len(X), -1)
+        if self.columns is not None:
+            y = X[:, self.columns.labels] if self.columns.labels else y
+            X = X[:, self.columns.features]
+        found, faults = (None, {}) if y is None else labels.from_array(y)
+        X = X.astype(_plain_dtype(X.dtype), order="C", copy=False)
+        return Rows(X, found, partial(self.screen.row, first), faults)
+
+
+def _plain_dtype(dtype: np.dtype) -> np.dtype:
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    if dtype.kind not in "biu":
+        raise ValueError(f"its samples are {dtype}, not real numbers")
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+
+def _orient(
+    X: StoredArray, y: LabelArray | None, name: str, form: str, options: ReadOptions, expected: Expected
+) -> tuple[Along, Along | None]:
+    """Find the axis of the samples from the number of labels."""
+    axes = {"rows": [0], "columns": [-1], None: [0, -1] if len(X.shape) > 1 else [0]}[options.samples_in]
+    ways = [Along(X, axis) for axis in axes]
+    if y is None:
+        return ways[0], None
+    fits = [(way, along) for way in ways for along in y.readings(name) if len(way) == len(along)]
+    if not fits and expected.labels == "ignored":
+        return ways[0], None
+    if not fits:
+        count = max(len(along) for along in y.readings(name))
+        raise InputError(f"{name} has {len(ways[0]):,} samples, but {count:,} labels ({y.title})")
+    # MATLAB users keep samples either way, while rows are the rule everywhere else.
+    if form == "MATLAB" and len({way.axis for way, _ in fits}) > 1 and len(fits[0][0]) > 1:
+        raise InputError(f"{name}: the samples could be rows or columns; say which with --samples-in")
+    return fits[0]
+
+
+def _image_shape(arrays: Mapping[str, StoredArray], samples: Along) -> tuple[int, ...] | None:
+    shape = samples.sample_shape
+    stated = arrays.get("image_shape")
+    if stated is not None and stated.dtype.kind in "iuf" and math.prod(stated.shape) in (2, 3):
+        with stated.open(0) as read:
+            sizes = tuple(int(size) for size in read(0, stated.shape[0]).ravel())
+        if math.prod(sizes) == math.prod(shape) and min(sizes) > 0:
+            return sizes
+    if len(shape) == 3 and 1 in (shape[0], shape[2]):
+        shape = shape[:2] if shape[2] == 1 else shape[1:]
+    return shape if (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)) and min(shape) > 1 else None
+
+
+def _check_samples(X: StoredArray, where: str, expected: Expected) -> None:
+    if X.dtype.kind == "O" and X.shape:
+        with X.open(0):  # pickled arrays refuse here, in their own words
+            pass
+    if X.dtype.kind not in "biuf":
+        raise InputError(f"{where} holds {X.dtype}, not real numbers")
+    if 0 in X.shape:
+        raise InputError(f"{where} is empty: its shape is {X.shape}")
+    if len(X.shape) < 2 and X.shape != (expected.n_features,):
+        raise InputError(
+            f"{where} has the shape {X.shape}, and samples need a matrix; a file of labels goes after --labels"
+        )
+    if X.chunks is not None:
+        check_whole(math.prod(X.chunks) * X.dtype.itemsize, f"{where}: a chunk", "save it in smaller chunks")
+
+
+def _run_rows(samples: Along, y: Along | None) -> int:
+    """How many samples to read at once: whole chunks where they fit, so that each is unpacked once."""
+    row_bytes = samples.row_bytes + (0 if y is None else y.row_bytes)
+    run = table_rows(row_bytes)
+    if samples.array.chunks is None:
+        return run
+    chunk = samples.array.chunks[samples.axis]
+    return max(1, min(max(chunk, run - run % chunk), _MOST_RUN_BYTES // row_bytes))
+
+
+def read_arrays(
+    name: str,
+    form: str,
+    arrays: Mapping[str, StoredArray],
+    y: LabelArray | None,
+    options: ReadOptions,
+    expected: Expected,
+) -> Reading:
+    """Plan the reading of a container, or of a lone array under the key "". `y` is a file of labels."""
+    x_key, notes = ("", []) if "" in arrays else samples_key(arrays, name, options, expected)
+    where = f"{name}, array {x_key}" if x_key else name
+    X = arrays[x_key]
+    _check_samples(X, where, expected)
+    if y is None and x_key:
+        y = _own_labels(arrays, x_key, name, options, expected)
+    if len(X.shape) == 1:
+        X = WholeArray((1, *X.shape), X.dtype, partial(_load_as_row, X))
+    samples, along = _orient(X, y, where, form, options, expected)
+    width = math.prod(samples.sample_shape)
+    check_features(width, where)
+    if samples.axis and options.samples_in is None:
+        notes.append("the samples are columns, going by the number of labels (--samples-in chooses)")
+    if expected.n_features not in (None, width) and X.shape[0] == expected.n_features and along is None:
+        raise InputError(
+            f"{where} has {width:,} features, and {expected.owner} has {expected.n_features:,}; "
+            "if its samples are columns, add --samples-in columns"
+        )
+
+    labels_from = None if y is None or along is None else y.title
+    columns = array_columns(where, width, options, has_labels=labels_from is not None)
+    if columns is not None:
+        width, labels_from = len(columns.features), columns.labels_from or labels_from
+    if expected.labels == "ignored":
+        along, labels_from = None, None
+        columns = None if columns is None else replace(columns, labels=[])
+    places = None if columns is None else columns.features
+    screen = Screen(where, options.on_error == "skip", labels_from, expected.classes or (), places)
+
+    run, count = _run_rows(samples, along), len(samples)
+    shared = X.seekable and (along is None or along.array.seekable)
+    step = run * max(1, PART_BYTES // (run * samples.row_bytes)) if shared else count
+    if count // step > 10**6:
+        raise InputError(f"{where} claims {count:,} samples, which is too many for one file")
+    parts = tuple(
+        _ArrayPart(samples, along, columns, screen, start, min(start + step, count), run)
+        for start in range(0, count, step)
+    )
+    shape = _image_shape(arrays, samples) if columns is None else None
+    return Reading(name, form, width, parts, labels_from, None, shape, count, tuple(notes))
+
+
+def _own_labels(
+    arrays: Mapping[str, StoredArray], x_key: str, name: str, options: ReadOptions, expected: Expected
+) -> LabelArray | None:
+    try:
+        key = labels_key(arrays, x_key, name, options)
+        if key is None:
+            return None
+        y = LabelArray(arrays[key], f"array {key}")
+        y.readings(name)
+    except InputError:
+        # Prediction wants the labels only as a clue to the axis.
+        if expected.labels == "ignored":
+            return None
+        raise
+    return y
+
+
+def _load_as_row(vector: StoredArray) -> Array:
+    with vector.open(0) as read:
+        return read(0, vector.shape[0])[None]

@@ -1,0 +1,232 @@
+"""CSV and other delimited text. Arrow parses clean blocks; the rest is read line by line, to name faults."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from rvfldl_dask.storage._readers import labels
+from rvfldl_dask.storage._readers.arrow import matrix
+from rvfldl_dask.storage._readers.columns import Columns, choose_columns
+from rvfldl_dask.storage._readers.dialect import Dialect, sniff
+from rvfldl_dask.storage._readers.numbers import MISSING, is_number, parse
+from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.records import Record, records, strip
+from rvfldl_dask.storage._readers.screening import Rows, Screen, narrowest
+from rvfldl_dask.storage._readers.text import Extent, LineNumbers, Text
+from rvfldl_dask.storage._readers.types import Array, Expected, Reading, Table
+
+_BLOCK_BYTES = 2**21
+_FEWEST_BYTES = 2**16  # below this, halving a block to get round a fault costs more than it saves
+
+
+@dataclass
+class _Parsed:
+    """Rows of numbers (the features, then any one-hot columns), and the labels if they are one column."""
+
+    numbers: Array
+    labels: Array | None
+    faults: dict[int, str] = field(default_factory=dict)
+
+
+class _Parser:
+    """Parses the blocks of one part. Integers parse faster, so it keeps to them until a fraction comes."""
+
+    def __init__(self, part: "_TextPart") -> None:
+        self._dialect, self._columns, self._blank = part.dialect, part.columns, set(part.columns.blank)
+        self._titles, self._bools, self._whole = part.screen.columns or (), part.bools, part.whole
+        one_column = len(part.columns.labels) == 1
+        self._label = part.columns.labels[0] if one_column else None
+        self._numeric = part.columns.features + ([] if one_column else part.columns.labels)
+        self._names = [str(column) for column in range(part.dialect.width)]
+        self._parse_options = csv.ParseOptions(delimiter=part.dialect.delimiter)
+        self._convert = cache(self._convert_options)
+        self._read_options = csv.ReadOptions(use_threads=False, block_size=2**30, column_names=self._names)
+
+    def _convert_options(self, whole: bool) -> csv.ConvertOptions:
+        number = pa.int32() if whole else pa.float64()
+        types = {str(column): pa.bool_() if column in self._bools else number for column in self._numeric}
+        if self._label is not None:
+            types[str(self._label)] = pa.dictionary(pa.int32(), pa.string())
+        types |= {str(column): pa.binary(0) for column in self._blank}
+        return csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=[],
+            decimal_point=self._dialect.decimal,
+        )
+
+    def pieces(self, block: bytes, before: int = 0) -> Iterator[tuple[int, bytes, _Parsed]]:
+        """Parse a block, in pieces if it has faults. Each comes with the number of lines before it."""
+        parsed = self._quickly(block)
+        middle = block.find(b"\n", len(block) // 2) + 1
+        if parsed is None and _FEWEST_BYTES < middle < len(block) and not block.count(b'"', 0, middle) % 2:
+            yield from self.pieces(block[:middle], before)
+            yield from self.pieces(block[middle:], before + block.count(b"\n", 0, middle))
+        else:
+            yield before, block, parsed or self._carefully(block)
+
+    def _quickly(self, block: bytes) -> _Parsed | None:
+        quoted = b'"' in block
+        if self._dialect.delimiter == " " and not quoted:
+            block = _single_spaced(block)
+        table = self._read(block, self._whole)
+        if table is None and self._whole and (table := self._read(block, whole=False)) is not None:
+            self._whole = False
+        if table is None or not table.num_rows:
+            return None
+        # Arrow lets an unclosed quote swallow the lines that follow.
+        if quoted and table.num_rows != block.count(b"\n") + (not block.endswith(b"\n")):
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        found = None
+        if self._label is not None:
+            column = batch.column(len(self._numeric))
+            texts = column.dictionary.to_pylist()
+            if quoted and any(text.lstrip().startswith('"') for text in texts):
+                return None
+            found = self._labels(texts)[np.from_dlpack(column.indices)]
+        return _Parsed(matrix(batch.select(range(len(self._numeric)))), found)
+
+    def _read(self, block: bytes, whole: bool) -> pa.Table | None:
+        try:
+            return csv.read_csv(
+                pa.BufferReader(block), self._read_options, self._parse_options, self._convert(whole)
+            )
+        except pa.ArrowInvalid:
+            return None
+
+    def _labels(self, texts: list[str]) -> Array:
+        texts = [strip(text) for text in texts]
+        if self._dialect.decimal == ",":
+            texts = [
+                text.replace(",", ".") if parse(text, ",") is not None and "." not in text else text
+                for text in texts
+            ]
+        return labels.from_texts(texts)
+
+    def rows_of(self, block: bytes) -> Iterator[Record]:
+        """The records that count as rows: not comments, nor the header again where files were joined."""
+        width, header = self._dialect.width, self._dialect.header
+        for record in records(block.splitlines(keepends=True), self._dialect.delimiter):
+            cells = record.cells
+            comment = (
+                len(cells) != width
+                and cells
+                and cells[0].startswith("#")
+                and not any(map(is_number, cells[1:3]))
+            )
+            if not comment and not (tuple(cells) == header and not all(map(is_number, filter(None, cells)))):
+                yield record
+
+    def _carefully(self, block: bytes) -> _Parsed:
+        rows, texts, faults = [], [], {}
+        for record in self.rows_of(block):
+            values = self._values(record)
+            if isinstance(values, str):
+                faults[len(rows)] = values
+            rows.append(np.zeros(len(self._numeric)) if isinstance(values, str) else np.array(values))
+            texts.append("0" if isinstance(values, str) or self._label is None else record.cells[self._label])
+        numbers = np.array(rows).reshape(len(rows), len(self._numeric))
+        return _Parsed(numbers, None if self._label is None else self._labels(texts), faults)
+
+    def _values(self, record: Record) -> list[float] | str:
+        """A record's numbers, or what is wrong with it."""
+        cells, dialect = record.cells, self._dialect
+        if record.fault:
+            return record.fault
+        short = dialect.width - len(cells)
+        if any(cells[dialect.width :]) or any(
+            dialect.width - 1 - back not in self._blank for back in range(short)
+        ):
+            return f"{len(cells)} value{'s' * (len(cells) != 1)} where the other rows have {dialect.width}"
+        for column in self._blank:
+            if column < len(cells) and cells[column]:
+                return f"{cells[column][:40]!r} stands in column {column}, which is empty in the first rows"
+        values = []
+        for place, column in enumerate(self._numeric):
+            value = parse(cells[column], dialect.decimal)
+            if value is None:
+                title = self._titles[place] if place < len(self._titles) else column
+                if cells[column].lower() in MISSING:
+                    return f"a missing value in column {title!r}"
+                hint = " (see --decimal)" if is_number(cells[column]) else ""
+                return f"{cells[column][:40]!r} in column {title!r} is not a number{hint}"
+            values.append(value)
+        return values
+
+
+def _single_spaced(block: bytes) -> bytes:
+    block = block.replace(b"\t", b" ").replace(b"\r", b"")
+    while b"  " in block:
+        block = block.replace(b"  ", b" ")
+    return block.replace(b" \n", b"\n").replace(b"\n ", b"\n").strip(b" ")
+
+
+@dataclass(frozen=True)
+class _TextPart:
+    text: Text
+    extent: Extent
+    dialect: Dialect
+    columns: Columns
+    screen: Screen
+    whole: bool
+    bools: frozenset[int]
+    first: bool
+
+    def tables(self) -> Iterator[Table]:
+        return self.screen.tables(self._rows(), self.first)
+
+    def _rows(self) -> Iterator[Rows]:
+        parser, dtype = _Parser(self), np.dtype(np.uint8)
+        numbers = LineNumbers(self.text, self.extent, eager=self.screen.skip)
+        width = len(self.columns.features)
+        # Arrow spends time on every column of every block, so wide rows want longer blocks.
+        size = min(max(_BLOCK_BYTES, self.dialect.width * 2**11), 4 * _BLOCK_BYTES)
+        for offset, block in self.text.blocks(self.extent, size, quoted=True):
+            first_line = numbers.at(offset, block)
+            for before, piece, parsed in parser.pieces(block):
+                found, faults = parsed.labels, parsed.faults
+                if len(self.columns.labels) > 1:
+                    found, wrong = self.columns.decode(parsed.numbers[:, width:])
+                    faults = wrong | faults
+                X = narrowest(parsed.numbers[:, :width], dtype)
+                dtype = X.dtype
+                starts = cache(partial(_starts, parser, piece))
+                yield Rows(X, found, partial(self._place, first_line, before, starts), faults)
+
+    def _place(
+        self, first_line: Callable[[], int], before: int, starts: Callable[[], list[int]], row: int
+    ) -> str:
+        return f"{self.screen.name}, line {first_line() + before + starts()[row]}"
+
+
+def _starts(parser: _Parser, block: bytes) -> list[int]:
+    return [record.start for record in parser.rows_of(block)]
+
+
+def read_delimited(text: Text, lines: list[bytes], options: ReadOptions, expected: Expected) -> Reading:
+    name, skip = text.file.name, options.on_error == "skip"
+    dialect, sketch = sniff(name, lines, options)
+    columns = choose_columns(sketch, options, expected)
+    numeric = columns.features + (columns.labels if len(columns.labels) > 1 else [])
+    whole = all(sketch.kinds[column] != "fraction" for column in numeric)
+    bools = frozenset(column for column in numeric if sketch.kinds[column] == "bool")
+    titles = [sketch.title(column) for column in columns.features]
+    screen = Screen(name, skip, columns.labels_from, expected.classes or (), titles)
+
+    start = sum(map(len, lines[: dialect.first_line]))
+    extents = [Extent(start, None, dialect.first_line + 1)]
+    if not dialect.multiline:
+        extents = text.extents(start, dialect.first_line + 1, count_lines=skip)
+    parts = tuple(
+        _TextPart(text, extent, dialect, columns, screen, whole, bools, extent.start == start)
+        for extent in extents
+    )
+    notes = (*filter(None, [text.note]), *dialect.notes, *columns.notes)
+    return Reading(
+        name, "delimited text", len(titles), parts, columns.labels_from, columns.feature_names, notes=notes
+    )

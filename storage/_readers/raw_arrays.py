@@ -1,0 +1,126 @@
+"""Arrays kept as a header and raw values: `.npy`, the members of a `.npz`, and IDX."""
+
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._readers.files import File
+from rvfldl_dask.storage._readers.limits import check_whole
+from rvfldl_dask.storage._readers.stored import ReadRun, StoredArray, WholeArray, is_vector
+from rvfldl_dask.storage._readers.types import Array
+
+IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+@dataclass(frozen=True)
+class RawArray:
+    file: File
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool = False
+    chunks = None
+
+    @property
+    def seekable(self) -> bool:
+        return self.file.seekable
+
+    @contextmanager
+    def open(self, axis: int) -> Iterator[ReadRun]:
+        if self.dtype.hasobject:
+            raise InputError(
+                f"{self.file.name}: {self.file.member or 'the array'} holds pickled Python objects, which are "
+                "never loaded; save numbers, or text as an array of str (`y.astype(str)`)"
+            )
+        if (axis == 0) != self.fortran or is_vector(self.shape):
+            with self.file.open_random() if self.seekable else self.file.open(self.offset) as stream:
+                yield partial(self._read_along, stream, axis)
+        else:
+            with self.file.open_random(local=True) as stream:
+                yield partial(self._read_across, stream, axis)
+
+    def _sample_shape(self, axis: int) -> tuple[int, ...]:
+        return self.shape[1:] if axis == 0 else self.shape[:-1]
+
+    def _fill(self, stream: Any, values: Array) -> None:
+        if stream.readinto(values.reshape(-1).view(np.uint8)) != values.nbytes:
+            raise EOFError(f"its header promises {' x '.join(map(str, self.shape))} values")
+
+    def _unflatten(self, rows: Array, axis: int) -> Array:
+        shape = self._sample_shape(axis)
+        if not self.fortran:
+            return rows.reshape(len(rows), *shape)
+        return rows.reshape(len(rows), *shape[::-1]).transpose(0, *range(len(shape), 0, -1))
+
+    def _read_along(self, stream: IO[bytes], axis: int, start: int, stop: int) -> Array:
+        rows = np.empty((stop - start, math.prod(self._sample_shape(axis))), self.dtype)
+        if self.seekable:
+            stream.seek(self.offset + start * rows[0].nbytes)
+        self._fill(stream, rows)
+        # Reading to the end also makes gzip and zip compare their checksums.
+        if stop == self.shape[axis] and stream.read(1):
+            raise ValueError(f"more follows the {' x '.join(map(str, self.shape))} values of its header")
+        return self._unflatten(rows, axis)
+
+    def _read_across(self, stream: IO[bytes], axis: int, start: int, stop: int) -> Array:
+        # A memory map would be shorter, but its pages count as this process's memory.
+        columns = np.empty((math.prod(self._sample_shape(axis)), stop - start), self.dtype)
+        for index, column in enumerate(columns):
+            stream.seek(self.offset + (index * self.shape[axis] + start) * self.dtype.itemsize)
+            self._fill(stream, column)
+        return self._unflatten(columns.T, axis)
+
+
+def _complete(array: RawArray) -> RawArray:
+    """Refuse a short file before any work is planned on the strength of its header."""
+    needed = array.offset + math.prod(array.shape) * array.dtype.itemsize
+    if min(array.shape, default=0) < 0:
+        raise ValueError("its header gives a negative size")
+    if array.seekable and not array.dtype.hasobject and needed > (array.file.size or 0):
+        raise EOFError(f"it has {array.file.size:,} bytes, and its header promises {needed:,}")
+    return array
+
+
+def npy_array(file: File) -> RawArray:
+    with file.open() as stream:
+        old = npy.read_magic(stream) == (1, 0)
+        shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    length = int.from_bytes(file.head(12)[8 : 10 if old else 12], "little")
+    return _complete(RawArray(file, length + (10 if old else 12), shape, dtype, fortran))
+
+
+def idx_array(file: File) -> RawArray:
+    with file.open() as stream:
+        _, code, n_axes = struct.unpack(">HBB", stream.read(4))
+        shape = struct.unpack(f">{n_axes}I", stream.read(4 * n_axes))
+    return _complete(RawArray(file, 4 + 4 * n_axes, shape, np.dtype(IDX_DTYPES[code])))
+
+
+def npz_arrays(file: File) -> dict[str, StoredArray]:
+    members = [member for member in file.members() if member.endswith(".npy")]
+    arrays = {member.removesuffix(".npy"): npy_array(file.inside(member)) for member in members}
+    if not {"format", "shape", "data"} <= arrays.keys():
+        return dict(arrays)
+    size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
+    check_whole(size, f"{file.name}: a sparse matrix", "save it in several files")
+    with arrays["shape"].open(0) as read:
+        shape = tuple(read(0, 2).tolist())
+    return {"X": WholeArray(shape, arrays["data"].dtype, partial(_load_sparse, file))}
+
+
+def _load_sparse(file: File) -> Any:
+    from scipy.sparse import load_npz
+
+    with file.open_random() as stream:
+        matrix = load_npz(stream)
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()
+    return matrix
