@@ -1,0 +1,48 @@
+"""A trained SVGDL or GEBDDL model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rvfldl_dask._margin.dictionary import Dictionary
+from rvfldl_dask._maths.parts import Array, stored
+from rvfldl_dask._maths.scaling import Scaler
+
+
+@stored("margin-model")
+@dataclass(frozen=True)
+class MarginModel:
+    """A sample gets its ridge code, and the SVMs score the code.
+
+    Attributes
+    ----------
+    atoms : (K, d) array, in scaled units
+    weights : (K, classes) array
+    intercept : (classes,) array
+    """
+
+    scaler: Scaler
+    atoms: Array
+    lambda1: float
+    weights: Array
+    intercept: Array
+    temperature: float
+
+    @cached_property
+    def _ridge_map(self) -> Array:
+        return Dictionary(self.atoms, self.lambda1).ridge_map()
+
+    @cached_property
+    def _hyperplanes(self) -> Array:
+        """Both steps are linear, so scoring need not form the codes."""
+        return self._ridge_map @ self.weights
+
+    def encode(self, X: Array) -> Array:
+        return self.scaler.apply(X) @ self._ridge_map
+
+    def decode(self, codes: Array) -> Array:
+        return self.scaler.undo(codes.astype(np.float64) @ self.atoms)
+
+    def scores(self, X: Array) -> Array:
+        return self.scaler.apply(X) @ self._hyperplanes + self.intercept

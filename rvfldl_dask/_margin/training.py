@@ -1,0 +1,190 @@
+"""From a source of rows to a model: the pilot, the projection, the rounds and the last SVMs."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
+from rvfldl_dask._execution.local import LocalExecutor
+from rvfldl_dask._margin import solver, start
+from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
+from rvfldl_dask._margin.model import MarginModel
+from rvfldl_dask._margin.newton import heights
+from rvfldl_dask._margin.projection import Projection, project
+from rvfldl_dask._margin.svm import Machines, imitating, targets
+from rvfldl_dask._maths.calibration import fit_temperature
+from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._maths.sample import Lottery
+from rvfldl_dask._maths.scaling import fit_scaler
+from rvfldl_dask._training.classes import class_weights
+from rvfldl_dask._training.source import Source
+
+_USUAL_SIZE = 300  # atoms and axes; on faces, digits and objects, twice as many gain nothing
+_SURVEY_SPAN_ROWS = 2**19  # the work is light and the sample is not
+
+_log = logging.getLogger("rvfldl_dask")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimators' parameters. `radius` is None for SVGDL."""
+
+    n_components: Any
+    n_axes: Any
+    scaling: str
+    lambda1: float
+    lambda2: float
+    theta: float
+    max_iter: int
+    tol: float
+    refit: bool
+    class_weight: Any
+    seed: int
+    radius: str | None = None
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    atoms: int
+    axes: int
+    pilot: int
+
+    @classmethod
+    def of(cls, settings: Settings, source: Source, n_classes: int) -> "_Sizes":
+        d, atoms, axes = source.n_features, settings.n_components, settings.n_axes
+        if atoms == "auto":
+            usual = np.clip(2 * n_classes, _USUAL_SIZE, 2 * _USUAL_SIZE)
+            atoms = min(usual, max(2 * d, n_classes), source.n_samples)
+        if axes == "auto":
+            axes = max(atoms, _USUAL_SIZE)
+        axes = d if axes is None else min(axes, d)
+        # The axes come from the eigenvectors of a matrix whose side is the smaller of d and the pilot's rows.
+        pilot = 4096 if d <= 2048 else min(2048, 2**26 // d)
+        return cls(int(atoms), int(axes), int(max(pilot, atoms, axes if axes < d else 0)))
+
+
+def _require_room(sizes: _Sizes, source: Source, executor: Executor) -> None:
+    rows = source.n_samples * (sizes.axes + 2 * sizes.atoms)  # a round keeps the last one's codes
+    sums = 4 * max(sizes.atoms * (sizes.atoms + sizes.axes), solver.HESSIAN_VALUES)
+    needed = 8 * (rows + sums)
+    if needed > executor.memory:
+        raise InputError(
+            f"{source.n_samples:,} rows with {sizes.atoms} atoms and {sizes.axes} axes need about "
+            f"{needed / 1e9:.1f} GB, and there are {executor.memory / 1e9:.1f} GB; "
+            "lower n_components or n_axes, or add workers"
+        )
+
+
+def _draw_pilot(source: Source, sizes: _Sizes, settings: Settings, executor: Executor) -> tuple[Block, Array]:
+    """Return the pilot and each class's weight."""
+    assert source.classes is not None
+    n_classes, lottery = len(source.classes), Lottery(settings.seed, exact=True)
+    per_class = max(-(-sizes.pilot // n_classes), 4)
+    spans = source.spans(executor.slots, _SURVEY_SPAN_ROWS)
+    jobs = [job("sample-rows", start.survey, lottery, n_classes, per_class, span) for span in spans]
+    [found] = executor.run([tree_sum("merge-samples", jobs)], "Sampling rows")
+    weights = class_weights(settings.class_weight, source.classes, found.masses)
+    if not (found.masses * weights).any():
+        raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
+    return found.pilot(weights), weights
+
+
+def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projection, Block]:
+    """Return the projection, and the pilot under it."""
+    scaler = fit_scaler(start.choose_scaling(pilot) if scaling == "auto" else scaling, pilot.X)
+    pilot, axes = replace(pilot, X=scaler.apply(pilot.X)), None
+    if max(pilot.X.max(), -pilot.X.min()) > 1e50:
+        raise InputError(f"the values are too large for scaling={scaling!r}; use scaling='auto'")
+    if sizes.axes < pilot.X.shape[1]:
+        axes = start.principal_directions(pilot[: sizes.pilot], sizes.axes)
+    projection = Projection(scaler, axes, pilot.X.shape[1] if axes is None else len(axes))
+    return projection, replace(pilot, X=projection.coordinates(pilot.X))
+
+
+def _rehearse(pilot: Block, n_atoms: int, n_classes: int, settings: Settings) -> tuple[Array, float]:
+    """Train first atoms and SVMs on three quarters of the pilot; return its scores and the temperature.
+
+    The temperature needs rows that the SVMs have not seen, and the scores tell the real SVMs where to
+    start, which saves them the Newton steps in which most rows count.
+    """
+    assert pilot.labels is not None
+    held = np.zeros(len(pilot), bool)
+    for label in np.unique(pilot.labels):
+        held[np.flatnonzero(pilot.labels == label)[3::4]] = True
+    atoms = start.first_atoms(pilot[~held], n_atoms, np.random.default_rng(settings.seed))
+    codes = ridge_codes(Dictionary(atoms, settings.lambda1).ridge_map(), pilot)
+    seen = codes[~held]
+    machines = imitating(seen, targets(seen.labels, np.arange(n_classes)).T, settings.theta, settings.theta)
+    machines = solver.fit_machines(machines, [Held(seen)], LocalExecutor(), solver.ROUGH)
+    scores = heights(machines.planes, codes.X).T
+    held |= not held.any()
+    return scores, fit_temperature(scores[held], pilot.labels[held], pilot.weights[held])
+
+
+def _start(
+    pilot: Block, n_atoms: int, n_classes: int, settings: Settings
+) -> tuple[Dictionary, Machines, float]:
+    scores, temperature = _rehearse(pilot, n_atoms, n_classes, settings)
+    atoms = start.first_atoms(pilot, n_atoms, np.random.default_rng(settings.seed))
+    dictionary = Dictionary(atoms, settings.lambda1)
+    codes = ridge_codes(dictionary.ridge_map(), pilot)
+    return dictionary, imitating(codes, scores, settings.theta, 100 * settings.theta), temperature
+
+
+def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
+    """Return the model, and facts about its training."""
+    assert source.classes is not None
+    times = [time.perf_counter()]
+    sizes = _Sizes.of(settings, source, len(source.classes))
+    _require_room(sizes, source, executor)
+    pilot, weights = _draw_pilot(source, sizes, settings, executor)
+    if settings.n_components == "auto":
+        sizes = replace(sizes, atoms=min(sizes.atoms, len(pilot)))
+    projection, pilot = _fit_projection(pilot, sizes, settings.scaling)
+    dictionary, machines, temperature = _start(pilot, sizes.atoms, len(source.classes), settings)
+    times.append(time.perf_counter())
+
+    shared, spans = Held(projection, "projection"), source.spans(executor.slots)
+    rows = executor.hold(
+        [job("project-rows", project, shared, weights, span) for span in spans], "Reading rows"
+    )
+    times.append(time.perf_counter())
+
+    history: list[float] = []
+    rounds = solver.Solver(settings.lambda2, settings.radius, rows, executor).rounds(dictionary, machines)
+    for state in islice(rounds, settings.max_iter + 1):
+        _log.info("Round %d of at most %d: objective %.6g", len(history), settings.max_iter, state.value)
+        history.append(state.value)
+        if len(history) > 1 and history[-2] - history[-1] <= settings.tol * history[-2]:
+            break
+    del rounds
+    times.append(time.perf_counter())
+
+    # The labels have pulled the training codes, and no new sample's code is pulled so.
+    codes = solver.hold_ridge_codes(state.dictionary, rows, executor) if settings.refit else state.codes
+    planes = solver.fit_machines(state.machines, codes, executor, solver.EXACT).planes
+    times.append(time.perf_counter())
+
+    atoms = projection.restore(state.dictionary.atoms)
+    model = MarginModel(
+        projection.scaler, atoms, settings.lambda1, planes[:, :-1].T.copy(), planes[:, -1].copy(), temperature
+    )
+    facts = {
+        "n_samples": state.sums.n_rows,
+        "n_components": sizes.atoms,
+        "n_axes": projection.width,
+        "scaling": projection.scaler.kind,
+        "objective_history": history,
+        "stage_seconds": dict(
+            zip(("start", "projection", "rounds", "svm"), np.diff(times).tolist(), strict=True)
+        ),
+    }
+    if settings.radius:
+        facts.update(radius=state.factor**0.5, bound=state.factor * state.margin)
+    return model, facts
