@@ -12,6 +12,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.patches import Frame, PatchCoder, draw_filters
 from rvfldl_dask._maths.rows import Block, identities
+from rvfldl_dask._training.settings import Settings
 
 CODE_LENGTH = 3072
 _WORKING_SIDE = 40
@@ -51,6 +52,14 @@ def image_dimensions(image_shape: Sequence[int] | None, n_features: int) -> tupl
             f"but the rows have {n_features}"
         )
     return height, width, channels
+
+
+def code_length(settings: Settings) -> int:
+    """About how long the code will be, for estimates made before the coder is drawn."""
+    cells = _Recipe.cells if settings.pool_grid == "auto" else settings.pool_grid
+    if settings.n_patch_atoms == "auto":
+        return max(CODE_LENGTH, 2 * cells**2)
+    return 2 * cells**2 * settings.n_patch_atoms
 
 
 def draw_patch_coder(
