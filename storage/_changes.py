@@ -119,8 +119,7 @@ class Transaction:
         def on_documents(document: Document | None) -> Document | None:
             self._in_doubt = False
             changed = change(self._admit(document))
-            # An upload that seems to fail may still arrive, and then needs its segments.
-            self._in_doubt = "://" in self.place.url
+            self._in_doubt = self.place.is_remote
             return changed and changed.to_document()
 
         version = self._history.commit(on_documents)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
 
@@ -70,6 +70,8 @@ class Location:
 
     root: str
     parts: tuple[str, ...] = ()
+    # An upload that seems to have failed may still arrive, so what it refers to must not be cleared away.
+    is_remote: ClassVar[bool] = False
 
     def __truediv__(self, name: str) -> "Location":
         return type(self)(self.root, (*self.parts, name))
@@ -253,6 +255,8 @@ class _Local(Location):
 
 
 class _Remote(Location):
+    is_remote = True
+
     @property
     def url(self) -> str:
         # In a chain such as "zip://a::s3://b" the path is in the first link, and it comes before a query.

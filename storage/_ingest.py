@@ -1,6 +1,7 @@
 """Convert source files into batches of a store, and recognise those that it already has."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -222,7 +223,7 @@ class _Ingest:
         def join(latest: Manifest | None) -> Manifest | None:
             # This runs again if another writer commits first, and that one may have added the same source.
             copies = {name: getattr(before, name).copy() for name in ("added", "known", "changed", "failed")}
-            self.report, manifest = replace(before, **copies), latest
+            self.report, manifest = replace(before, **copies), latest or _founding(ready)
             for source in ready:
                 if latest and not self.again and self._recognise(source.arrival, latest):
                     continue
@@ -232,7 +233,7 @@ class _Ingest:
                     self._fail(source.arrival.source, error)
                 else:
                     self.report.added.append(source.added_as(manifest.batches[-1], self.report.added))
-            return None if manifest is latest else manifest
+            return manifest if self.report.added else None
 
         version = self.change.commit(join)
         for arrival in (source.arrival for source in ready):
@@ -270,6 +271,14 @@ class _Ingest:
         if not self.skip_bad:
             raise error
         self.report.failed[redact(name)] = redact(str(error))
+
+
+def _founding(ready: list[_Ready]) -> Manifest | None:
+    """A new store takes the layout that most of its sources have, so that one stray file does not set it."""
+    layouts = [source.arrival.layout for source in ready]
+    votes = Counter((layout.n_features, layout.labelled) for layout in layouts)
+    chosen = max(layouts, key=lambda layout: votes[layout.n_features, layout.labelled], default=None)
+    return chosen and Manifest(chosen)
 
 
 def _with_digest(manifest: Manifest, digest: str) -> list[Batch]:

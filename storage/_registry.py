@@ -69,13 +69,6 @@ class Registry:
         """
         self.require_usable()
         name, number = new_token(), 0
-        try:
-            save(self._folder(name).url)
-            read_meta(self._folder(name).url)
-            create_document("record", self._folder(name) / _RECORD_FILE, {"record": _redacted(record or {})})
-        except BaseException:
-            self._folder(name).remove()
-            raise
 
         def change(state: Document) -> None:
             nonlocal number
@@ -83,7 +76,16 @@ class Registry:
             state["versions"][str(number)] = {"folder": name, "added": now()}
             state["promoted"] += [number] if promote else []
 
-        self._commit(change)
+        try:
+            save(self._folder(name).url)
+            read_meta(self._folder(name).url)
+            create_document("record", self._folder(name) / _RECORD_FILE, {"record": _redacted(record or {})})
+            self._commit(change)
+        except BaseException:
+            in_doubt = number and self._place.is_remote
+            if not in_doubt and all(entry["folder"] != name for entry in self._latest()["versions"].values()):
+                self._folder(name).remove()
+            raise
         return number
 
     def versions(self) -> list[Version]:

@@ -1,0 +1,144 @@
+"""A kill or a full disk leaves the state before or the state after, and the rerun succeeds."""
+
+import errno
+import os
+import resource
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from stored_data import contents, files_in, sample, saver
+
+from rvfldl_dask import StorageError
+from rvfldl_dask.storage import Registry, Store, write_blocks
+from rvfldl_dask.storage._bundle import read_meta, verify_bundle
+from rvfldl_dask.storage._checkpoint import Checkpoint
+from rvfldl_dask.storage._kinds import kind_of
+
+SCRIPT = Path(__file__).with_name("interrupt.py")
+WRITES = runpy.run_path(str(SCRIPT))["WRITES"]
+
+
+def prepare(write, folder):
+    (folder / "incoming").mkdir(parents=True)
+    for seed in range(2 if write == "append" else 1):
+        X, y = sample(6, seed)
+        np.savez(folder / f"incoming/{seed}.npz", X=X, y=y)
+    if write in ("append", "withdraw"):
+        write_blocks(folder / "target", [sample(5)])
+        write_blocks(folder / "target", [sample(3)], append=True)
+    elif write in ("publish", "prune"):
+        for value in range(3):
+            Registry(folder / "target").add(saver(value), promote=True)
+    elif write == "checkpoint":
+        Checkpoint(folder / "target").save("key", {"value": "old"}, {})
+
+
+def model_at(url):
+    verify_bundle(url)
+    return read_meta(url)["value"]
+
+
+def seen_by_readers(target):
+    """All that a reader finds. Anything partial raises."""
+    match kind_of(target):
+        case "store":
+            return [column.tolist() for column in contents(target)]
+        case "model":
+            return model_at(target)
+        case "registry":
+            registry = Registry(target)
+            return registry.current(), [model_at(registry.model_url(v.version)) for v in registry.versions()]
+    if (target / "zarr.json").exists():
+        return zarr.open_array(target, mode="r")[:].tolist()
+    saved = Checkpoint(target).load("key")
+    return saved and saved[0]
+
+
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_fault_at_every_step(tmp_path, write, fault):
+    start, out = tmp_path / "start", tmp_path / "out"
+    prepare(write, start)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, SCRIPT, write, fault, start, out], check=True, env=environment)
+    *interrupted, whole = sorted(out.iterdir(), key=lambda path: int(path.name))
+    before, after = seen_by_readers(start / "target"), seen_by_readers(whole / "target")
+    assert before != after
+    assert len(interrupted) >= 1
+    for folder in interrupted:
+        found = seen_by_readers(folder / "target")
+        assert found in ([before, after] if fault == "kill" else [before])
+        if fault == "full":
+            assert sorted(files_in(folder).values()) == sorted(files_in(start).values())
+        if found == before:
+            WRITES[write](folder)
+            assert seen_by_readers(folder / "target") == after
+
+
+@pytest.mark.parametrize("write", ["append", "save", "publish", "checkpoint", "output"])
+def test_a_file_that_the_system_cuts_short(tmp_path, write):
+    prepare(write, tmp_path)
+    before, limits = files_in(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (150, limits[1]))
+    try:
+        with pytest.raises(StorageError, match=r"cannot write .*File too large"):
+            WRITES[write](tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files_in(tmp_path) == before
+
+
+def test_old_leftovers_are_cleared_and_a_running_writers_files_are_not(tmp_path):
+    write_blocks(tmp_path / "store", [sample(3)])
+    registry = Registry(tmp_path / "registry")
+    registry.add(saver(1))
+    old, running = "20200101T000000-0123456789ab", "29990101T000000-0123456789ab"
+    folders = [tmp_path / "store/segments", tmp_path / "registry/versions"]
+    for folder in folders:
+        for name in (old, running):
+            (folder / name).mkdir()
+    write_blocks(tmp_path / "store", [sample(3)], append=True)
+    registry.prune(5)
+    assert [((folder / old).exists(), (folder / running).exists()) for folder in folders] == [
+        (False, True)
+    ] * 2
+
+
+def test_old_batches_are_not_leftovers(tmp_path, monkeypatch):
+    write_blocks(tmp_path, [sample(3)])
+    (first,) = (tmp_path / "segments").iterdir()
+    monkeypatch.setattr("rvfldl_dask.storage._changes.is_abandoned", first.name.__eq__)
+    assert len(contents(write_blocks(tmp_path, [sample(3)], append=True))[0]) == 6
+
+
+def test_a_file_system_without_hard_links(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    for _ in range(2):
+        write_blocks(tmp_path, [sample(3)], append=True)
+    assert Store.open(tmp_path).n_samples == 6
+
+
+def test_an_upload_that_is_repeated_adds_one_batch(bucket, monkeypatch):
+    from s3fs import S3FileSystem
+
+    upload = S3FileSystem._put_file
+
+    async def twice(*args, **options):
+        await upload(*args, **options)
+        await upload(*args, **options)
+
+    monkeypatch.setattr(S3FileSystem, "_put_file", twice)
+    S3FileSystem.clear_instance_cache()
+    try:
+        store = write_blocks(f"{bucket}/repeated", [sample(3)], append=True)
+    finally:
+        S3FileSystem.clear_instance_cache()
+    assert (store.version, store.n_samples) == (1, 3)
