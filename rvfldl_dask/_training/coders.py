@@ -12,6 +12,8 @@ from rvfldl_dask._maths.horseshoe import draw_horseshoe, with_sampling
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.sample import Sample
 from rvfldl_dask._maths.scaling import Scaler, unit_rows
+from rvfldl_dask._maths.sparse import scaled_noise, sparse_coder
+from rvfldl_dask._training.rounds import learn_coder
 from rvfldl_dask._training.settings import Settings, Sizes
 from rvfldl_dask._training.source import Portions
 
@@ -42,19 +44,25 @@ def draw_coder(
     atoms = unit_rows(atoms).astype(dtype)
     coder: Any
     if settings.coder == "sparse":
-        from rvfldl_dask._maths.sparse import SparseCoder
-
-        coder = SparseCoder.from_atoms(atoms, settings.max_nonzero, settings.noise)
+        noise = settings.noise if isinstance(settings.noise, str) else scaled_noise(scaler, settings.noise)
+        coder = sparse_coder(atoms, settings.max_nonzero, noise)
     else:
         coder = draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.eta, rng)
     errors: tuple[float, ...] = ()
-    if settings.coder == "sparse" or settings.n_rounds not in ("auto", 0):
-        from rvfldl_dask._training.rounds import learn_coder
-
+    if _needs_rounds(settings, atoms):
         scale = partial(scaler.apply, dtype=dtype)
         spans = [span for span, _ in rows.spans(executor.slots)]
         scaled = scale(sample.rows.X[: max(1000, 2**23 // anchors.shape[1])])
         coder, errors = learn_coder(coder, scaled, spans, scale, executor, settings.n_rounds, rng)
     if settings.sample_codes:
         coder = with_sampling(coder, settings.sigma2, settings.tau, settings.seed)
-    return coder, tuple(errors)
+    return coder, errors
+
+
+def _needs_rounds(settings: Settings, atoms: Array) -> bool:
+    if settings.coder == "sparse":
+        return True
+    if settings.n_rounds == "auto":
+        # A dense code loses something only if it is shorter than the row, and classifiers gain too little.
+        return not settings.labelled and len(atoms) < atoms.shape[1]
+    return settings.n_rounds != 0
