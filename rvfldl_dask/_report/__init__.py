@@ -1,0 +1,1 @@
+"""`rvfldl report`: one HTML page that needs no other file."""

@@ -1,0 +1,93 @@
+"""Charts, as SVG. They hold numbers only: the user's text is left to the page, which has every font."""
+
+import io
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rvfldl_dask._report.pictures import data_uri
+
+_Arguments = ParamSpec("_Arguments")
+_BLUE, _ORANGE, _GREY = "#2166ac", "#d6604d", "#666666"
+_MARKERS = "os^Dv"
+_STYLE: dict[Any, Any] = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.color": "#e6e6e6",
+    "font.size": 10,
+    "legend.frameon": False,
+    "svg.hashsalt": "",
+}
+
+
+def _chart(draw: Callable[Concatenate[Axes, _Arguments], None]) -> Callable[_Arguments, str]:
+    """Turn a function that draws on axes into one that returns a data URI."""
+
+    @wraps(draw)
+    def render(*args: _Arguments.args, **options: _Arguments.kwargs) -> str:
+        with matplotlib.rc_context(_STYLE):
+            figure, file = Figure(figsize=(5.2, 3), layout="constrained"), io.BytesIO()
+            draw(figure.subplots(), *args, **options)
+            figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return data_uri("svg+xml", file.getvalue())
+
+    return render
+
+
+@_chart
+def fold_spread(
+    axes: Axes, scores: Sequence[Sequence[float | None]], whole: float | None, accuracy: bool
+) -> None:
+    """Each run's score on each fold, and that of all runs together."""
+    table = np.array(scores, dtype=float)
+    for run, row in enumerate(table):
+        places = 1 + np.arange(len(row)) + 0.3 * ((run + 0.5) / len(table) - 0.5)
+        label = f"run {run + 1}" if len(table) <= len(_MARKERS) else None
+        axes.plot(places, row, _MARKERS[run % len(_MARKERS)], label=label)
+    if whole is not None:
+        axes.axhline(whole, color=_GREY, linestyle="--", linewidth=1, label="overall")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set(xlabel="fold", xlim=(0.5, table.shape[1] + 0.5))
+    axes.set_ylabel("held-out accuracy" if accuracy else "held-out mean squared error")
+    axes.margins(y=0.15)
+    if accuracy:
+        axes.set_ylim(top=min(axes.get_ylim()[1], 1 + 0.05 * np.ptp(axes.get_ylim())))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, handletextpad=0.3, columnspacing=0.8
+        )
+
+
+@_chart
+def penalty_curve(axes: Axes, points: Sequence[tuple[float, float]], name: str, chosen: float) -> None:
+    axes.plot(*zip(*points, strict=True), "o-", color=_BLUE)
+    axes.axvline(chosen, color=_ORANGE, linestyle="--", linewidth=1, label=f"used: {chosen:.3g}")
+    axes.set(xscale="log", xlabel=f"penalty {name}", ylabel="relative held-out error")
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+@_chart
+def rounds(axes: Axes, values: Sequence[float], name: str) -> None:
+    axes.plot(values, "o-", color=_BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="round", ylabel=name)
+
+
+@_chart
+def recall_histogram(axes: Axes, recalls: Sequence[float]) -> None:
+    # Few rows in a class give recalls such as 0.6, which must fall in the middle of a bin.
+    axes.hist(recalls, bins=np.linspace(-0.05, 1.05, 12).tolist(), color=_BLUE, rwidth=0.9)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.set(xlabel="recall", ylabel="classes")

@@ -1,0 +1,53 @@
+"""Rows of the data for the report to show, and the shape of their images."""
+
+from math import isqrt
+
+import numpy as np
+
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.rows import Block, block_rows
+from rvfldl_dask._maths.sample import Lottery
+from rvfldl_dask._training.source import Portions, Source
+from rvfldl_dask._training.survey import survey
+
+_SAMPLE_ROWS = 1000
+_SHORTEST_SIDE = 8
+
+
+def draw_sample(source: Source, executor: Executor) -> Block | None:
+    """Rows drawn from the whole source, in random order; the same ones every time."""
+    size = min(_SAMPLE_ROWS, block_rows(source.n_features))
+    n_classes = 0 if source.classes is None else len(source.classes)
+    sample = survey(Portions(((source, 1.0),)), Lottery(0, exact=True), size, n_classes, executor).sample
+    return None if sample is None else sample.rows
+
+
+def varied(rows: Block, count: int) -> Block:
+    """`count` rows of as many classes as possible, sorted by class."""
+    if rows.labels is None:
+        return rows[:count]
+    earlier = np.tril(rows.labels[:, None] == rows.labels, -1).sum(axis=1)
+    chosen = np.argsort(earlier, kind="stable")[:count]
+    return rows[chosen[np.argsort(rows.labels[chosen], kind="stable")]]
+
+
+def guess_image_shape(X: Array) -> tuple[int, ...] | None:
+    """A shape under which each value is much like the one below it, if there is such a shape."""
+    rows = X[:100].astype(np.float64)
+    rows /= np.abs(rows).max() or 1
+
+    def difference(lag: int) -> float:
+        return float(np.mean((rows[:, lag:] - rows[:, :-lag]) ** 2))
+
+    best, lowest = None, 0.6
+    for channels in (1, 3):
+        pixels, rest = divmod(X.shape[1], channels)
+        for width in range(max(_SHORTEST_SIDE, isqrt(pixels // 2)), isqrt(2 * pixels) + 1):
+            if rest or pixels % width or pixels // width < _SHORTEST_SIDE:
+                continue
+            # In a smooth signal, a value half a line on would be more alike than one a whole line on.
+            below, aside = difference(width * channels), difference(width // 2 * channels)
+            if below < lowest * aside:
+                best, lowest = (pixels // width, width, channels), below / aside
+    return best
