@@ -1,0 +1,105 @@
+"""What a run shows in Prefect. Losing an artifact never fails the run."""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import artifacts
+
+from rvfldl_dask._execution.progress import progress_bar
+from rvfldl_dask._workflow.gate import Comparison, Decision, headline, recalls
+from rvfldl_dask._workflow.scrubbing import Scrubber
+
+logger = logging.getLogger("rvfldl_dask")
+
+_PROGRESS_INTERVAL = 5.0
+
+
+def as_text(value: object) -> str:
+    """Markdown that shows `value` as it is. Labels and file names are not ours, and may hold markup."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(str(value).split()))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([as_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+class Artifacts:
+    """The artifacts of one flow run."""
+
+    def __init__(self, scrub: Scrubber) -> None:
+        self._scrub = scrub
+        self._progress: UUID | None = None
+        self._span = (0.0, 0.0)
+        self._percent = self._shown_at = 0.0
+
+    def dashboard(self, url: str) -> None:
+        self._send(artifacts.create_link_artifact, self._scrub(url), "Dask dashboard", "dask-dashboard")
+
+    def table(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
+        if rows:
+            self._send(artifacts.create_table_artifact, self._scrub(rows), key, description)
+
+    def folds(self, summary: dict[str, Any]) -> None:
+        metric = "mean squared error" if summary["classes"] is None else "accuracy"
+        rows = [
+            {"run": run, "fold": fold, metric: score}
+            for run, scores in enumerate(summary.get("fold_scores") or (), 1)
+            for fold, score in enumerate(scores, 1)
+        ]
+        self.table("fold-scores", "Each fold's score on the rows that it left out", rows)
+
+    def gate(self, decision: Decision, comparison: Comparison) -> None:
+        parts = [f"# The gate {'passed' if decision.passed else 'refused'} the new model"]
+        parts.append("\n".join(f"- {as_text(self._scrub(reason))}" for reason in decision.reasons))
+        if (new := comparison.new) is not None:
+            current = comparison.current
+            before = {label: f"recall {recall:.2%}" for label, (recall, _) in recalls(current or {}).items()}
+            rows = [["(all)", new["n_samples"], headline(current) if current else "", headline(new)]]
+            for label, (recall, n_rows) in recalls(new).items():
+                rows.append([label, n_rows, before.get(label, ""), f"recall {recall:.2%}"])
+            parts.append(_table(["Class", "Rows", "Current", "New"], self._scrub(rows)))
+        self._send(
+            artifacts.create_markdown_artifact, "\n\n".join(parts), "gate-decision", "The gate's decision"
+        )
+
+    def advance(self, start: float, end: float, description: str) -> None:
+        """Enter a stage that fills the run's progress from `start` to `end` percent."""
+        self._span = (start, end)
+        self._show(start, description)
+
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], object]]:
+        """A `Progress` that shows on standard error and in the run's progress artifact."""
+        done, first = 0, self._percent
+
+        def advance(steps: int) -> None:
+            nonlocal done
+            done += steps
+            bar(steps)
+            if label and total and time.monotonic() - self._shown_at > _PROGRESS_INTERVAL:
+                # A stage does not know how many pieces of work it has, so each takes half of what is left.
+                self._show(first + (self._span[1] - first) * done / total / 2, f"{label}: {done} of {total}")
+
+        with progress_bar(label, total) as bar:
+            yield advance
+
+    def _show(self, percent: float, description: str) -> None:
+        self._percent, self._shown_at = percent, time.monotonic()
+        if self._progress is None:
+            self._progress = self._send(artifacts.create_progress_artifact, percent, "progress", description)
+        else:
+            self._send(artifacts.update_progress_artifact, self._progress, percent, description)
+
+    def _send(self, call: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return call(*args)
+        except httpx.HTTPError as error:
+            logger.warning("Cannot save an artifact in Prefect: %s", error)
+            return None

@@ -1,0 +1,90 @@
+"""Run a flow once, or on its schedule, as the command line does."""
+
+import asyncio
+import logging
+import signal
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+from prefect import Flow
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.exceptions import TerminationSignal
+from prefect.runner import Runner
+from prefect.schedules import Cron, Interval, Schedule
+
+from rvfldl_dask._workflow.config import Config, Timing
+from rvfldl_dask.flows import ModelRefused, prediction_flow, training_flow
+from rvfldl_dask.flows._server import PrefectError, prefect_server
+from rvfldl_dask.storage._documents import digest
+from rvfldl_dask.storage._files import redact
+
+logger = logging.getLogger("rvfldl_dask")
+
+_RECONNECT_SECONDS = 30
+
+
+def run_once(flow: Flow[..., Any], config: Config, **parameters: Any) -> dict[str, Any]:
+    """Return the flow's result, also after a refusal by the gate."""
+    with prefect_server():
+        try:
+            return flow(str(config.path), **parameters)
+        except ModelRefused as refusal:
+            assert refusal.result is not None
+            return refusal.result
+        except httpx.HTTPError as error:
+            raise PrefectError(f"the Prefect server failed during the run: {error}") from None
+
+
+def serve(config: Config, port: int | None = None) -> None:
+    """Run the config's flows on their schedules until a signal comes. An outage of Prefect is waited out."""
+    served = False
+    while True:
+        try:
+            with prefect_server(scheduler=True, port=port):
+                # One run at a time: a run that comes due during another waits its turn.
+                runner = Runner(limit=1)
+                for deployment in deployments(config):
+                    runner.add_deployment(deployment)
+                    logger.info("Serving the deployment '%s/%s'", deployment.flow_name, deployment.name)
+                served = True
+                asyncio.run(runner.start())
+            return
+        except (KeyboardInterrupt, TerminationSignal):
+            return
+        except Exception as error:
+            if not served:
+                raise
+            logger.error("Lost Prefect (%s); trying again in %d s", redact(str(error)), _RECONNECT_SECONDS)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        time.sleep(_RECONNECT_SECONDS)
+
+
+def deployments(config: Config) -> list[RunnerDeployment]:
+    """A deployment for each flow that the config describes. Its only parameter is the config's path."""
+    # Two configs of one name must not replace each other's deployment.
+    stem = "".join(letter if letter.isalnum() else "-" for letter in config.path.stem)
+    name = f"{stem}-{digest(str(config.path))[:6]}"
+    flows: list[tuple[Any, Timing]] = []
+    if config.data is not None:
+        flows.append((training_flow, config.schedule))
+    if config.predict is not None:
+        flows.append((prediction_flow, config.predict))
+    return [
+        flow.to_deployment(
+            name,
+            schedules=_schedules(timing),
+            parameters={"config": str(config.path)},
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for flow, timing in flows
+    ]
+
+
+def _schedules(timing: Timing) -> list[Schedule]:
+    if timing.cron is not None:
+        return [Cron(timing.cron, timezone=timing.timezone)]
+    if timing.interval is not None:
+        return [Interval(timing.interval, anchor_date=datetime.now(UTC), timezone=timing.timezone)]
+    return []

@@ -1,0 +1,119 @@
+"""`rvfldl demo`, `run` and `serve`. The config is checked before Prefect, which is slow to import."""
+
+import argparse
+import json
+import logging
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rvfldl_dask._errors import InputError
+
+logger = logging.getLogger("rvfldl_dask")
+
+_EXIT_STATUS = {"refused": 3, "skipped": 4}
+
+
+def add_commands(commands: Any) -> None:
+    demo = commands.add_parser(
+        "demo",
+        help="run the whole flow on bundled data",
+        description="Write scikit-learn's handwritten digits and a config into a folder, and run the config.",
+    )
+    demo.add_argument(
+        "folder",
+        metavar="FOLDER",
+        nargs="?",
+        default="rvfldl-demo",
+        help="where to work (default: %(default)s)",
+    )
+    demo.set_defaults(run=_demo)
+
+    run = commands.add_parser(
+        "run",
+        help="run a config's flow once",
+        description="Ingest new files, check them, train or update, evaluate, gate and publish, as a Prefect "
+        "flow. The exit status is 3 if the gate refuses the model, and 4 if another run is at work.",
+    )
+    serve = commands.add_parser(
+        "serve",
+        help="run a config's flows on their schedules",
+        description="Run the training flow on the config's [schedule], and the prediction flow on that of "
+        "[predict], until stopped. Without PREFECT_API_URL it starts a Prefect server on loopback.",
+    )
+    for parser in (run, serve):
+        parser.add_argument("config", metavar="CONFIG.toml", help="the config file")
+    choice = run.add_mutually_exclusive_group()
+    choice.add_argument("--retrain", action="store_true", help="train in full, even if nothing is new")
+    choice.add_argument("--predict", action="store_true", help="run the prediction flow of [predict] instead")
+    for parser in (demo, run):
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    run.set_defaults(run=_run)
+    serve.add_argument("--port", type=int, help="port of the server that it starts (default: 4200, if free)")
+    serve.set_defaults(run=_serve)
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from rvfldl_dask._workflow.demo import prepare_demo
+
+    status = _train(prepare_demo(Path(args.folder)), False, args.json)
+    models, holdout = (shlex.quote(str(Path(args.folder, name))) for name in ("models", "holdout.npz"))
+    logger.info("Try next: rvfldl report %s %s report.html", models, holdout)
+    return status
+
+
+def _run(args: argparse.Namespace) -> int:
+    return _predict(args.config, args.json) if args.predict else _train(args.config, args.retrain, args.json)
+
+
+def _train(path: str | Path, retrain: bool, as_json: bool) -> int:
+    from rvfldl_dask._workflow.config import load_config
+    from rvfldl_dask._workflow.outcome import describe
+    from rvfldl_dask._workflow.training_run import check_places
+
+    config = load_config(path)
+    check_places(config)
+
+    from rvfldl_dask.flows import training_flow
+    from rvfldl_dask.flows._launch import run_once
+
+    return _report(run_once(training_flow, config, retrain=retrain), describe, as_json)
+
+
+def _predict(path: str, as_json: bool) -> int:
+    from rvfldl_dask._workflow.config import load_config
+    from rvfldl_dask._workflow.outcome import describe_predictions
+    from rvfldl_dask.storage._registry import resolve_model
+
+    config = load_config(path)
+    config.prediction()
+    resolve_model(config.model.output)
+
+    from rvfldl_dask.flows import prediction_flow
+    from rvfldl_dask.flows._launch import run_once
+
+    return _report(run_once(prediction_flow, config), describe_predictions, as_json)
+
+
+def _report(result: dict[str, Any], describe: Any, as_json: bool) -> int:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print(f"Skipped: {result['reason']}" if result["status"] == "skipped" else describe(result))
+    return _EXIT_STATUS.get(result["status"], 0)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from rvfldl_dask._workflow.config import load_config
+    from rvfldl_dask._workflow.training_run import check_places
+
+    config = load_config(args.config)
+    trains = config.data is not None and config.schedule.is_set
+    if not trains and not (config.predict is not None and config.predict.is_set):
+        raise InputError(f"{args.config} has no schedule; give [schedule] a cron or an interval")
+    if config.data is not None:
+        check_places(config, may_be_empty=True)
+
+    from rvfldl_dask.flows._launch import serve
+
+    serve(config, args.port)

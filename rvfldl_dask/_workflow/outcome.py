@@ -1,0 +1,66 @@
+"""What a run did, as JSON values and in words."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from rvfldl_dask._workflow.gate import Decision, Scores, psnr
+
+
+@dataclass
+class Outcome:
+    """The stages fill this in. The scores are those of the new `version`, or else of `current`."""
+
+    registry: str
+    status: Literal["published", "refused", "unchanged"] = "unchanged"
+    action: str = "nothing"
+    reason: str = ""
+    version: int | None = None
+    current: int | None = None
+    validation: Scores | None = None
+    held_out_accuracy: float | None = None
+    gate: Decision | None = None
+    ingested: list[int] = field(default_factory=list)
+    set_aside: list[int] = field(default_factory=list)
+    pruned: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def values(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def verdict(result: dict[str, Any]) -> str:
+    """One sentence on a training run's result."""
+    if result["status"] == "unchanged":
+        return f"Nothing to do: {result['reason']}."
+    how = "trained in full" if result["action"] == "train" else "updated"
+    if result["status"] == "published":
+        return f"Published version {result['version']} ({how}: {result['reason']})."
+    serving = (
+        "no version is current" if result["current"] is None else f"version {result['current']} stays current"
+    )
+    reasons = result["gate"]["reasons"]
+    listed = "; ".join(reasons[:3]) + (f"; and {len(reasons) - 3} more" if reasons[3:] else "")
+    return f"The gate refused version {result['version']}, and {serving}: {listed}."
+
+
+def describe(result: dict[str, Any]) -> str:
+    """What `rvfldl run` prints."""
+    lines = [verdict(result)]
+    if (scores := result["validation"]) is not None:
+        figure = (
+            f"accuracy: {scores['accuracy']:.4f}" if "accuracy" in scores else f"PSNR: {psnr(scores):.2f} dB"
+        )
+        lines.append(f"Validation {figure} on {scores['n_samples']} rows")
+    if result["held_out_accuracy"] is not None:
+        lines.append(f"Held-out accuracy over the folds: {result['held_out_accuracy']:.4f}")
+    if result["status"] == "published":
+        lines.append(f"Gate: {'; '.join(result['gate']['reasons'])}")
+    lines.append(f"Registry: {result['registry']}")
+    return "\n".join(lines + [f"Warning: {warning}" for warning in result["warnings"]])
+
+
+def describe_predictions(result: dict[str, Any]) -> str:
+    """What `rvfldl run --predict` prints."""
+    lines = [f"Wrote {file['n_samples']} predictions to {file['output']}" for file in result["written"]]
+    lines = lines or ["Nothing was predicted."]
+    return "\n".join(lines + [f"Warning: {warning}" for warning in result["warnings"]])
