@@ -82,7 +82,7 @@ class SVGDLClassifier(MarginClassifier):
     theta : float
         The cost of a violated margin.
     scaling : {"auto", "unit", "centred", "standard", "log", "global", "none"}
-        "auto" takes the one under which a linear classifier does best on a sample of the rows. The other
+        "auto" tries the first four on a sample of the rows and takes the best. The other parameters'
         defaults suit rows of norm about 1, which every scaling but "none" gives.
     n_axes : int, "auto" or None
         The scaled rows are projected on this many principal axes. "auto" is K, and at least 300; None

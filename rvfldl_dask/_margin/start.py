@@ -1,4 +1,4 @@
-"""What is settled on a pilot sample before the rounds: the scaling, the axes and the first atoms."""
+"""The pilot sample, and the axes and first atoms that come from it."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,9 @@ import numpy as np
 from scipy.linalg import eigh
 
 from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.pilot import ridge_error
 from rvfldl_dask._maths.rows import Block, Span
 from rvfldl_dask._maths.sample import Lottery, Sample, lowest
-from rvfldl_dask._maths.scaling import fit_scaler, unit_rows
-
-_FEWEST_TO_COMPARE = 200
+from rvfldl_dask._maths.scaling import unit_rows
 
 
 @dataclass(frozen=True)
@@ -53,20 +50,6 @@ def survey(lottery: Lottery, n_classes: int, per_class: int, span: Span) -> Surv
                 drawn &= tickets <= earlier[0].tickets[-1]
             samples[label] = lowest(per_class, [*earlier, Sample(per_class, tickets[drawn], block[drawn])])
     return Survey(samples, masses)
-
-
-def choose_scaling(pilot: Block) -> str:
-    """The scaling under which a linear ridge classifier has the least held-out error."""
-    pilot = pilot[: int(np.clip(2**23 // pilot.X.shape[1], _FEWEST_TO_COMPARE, 2048))]
-    if len(pilot) < 10:
-        return "standard"
-    assert pilot.labels is not None
-    one_hot = pilot.labels[:, None] == np.unique(pilot.labels)
-
-    def error(kind: str) -> float:
-        return ridge_error(fit_scaler(kind, pilot.X).apply(pilot.X, np.float32), one_hot, pilot.weights)[0]
-
-    return min(("standard", "unit", "centred", "log"), key=error)
 
 
 def principal_directions(rows: Block, count: int) -> Array:

@@ -16,7 +16,8 @@ from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._margin.newton import heights
 from rvfldl_dask._margin.projection import Projection, project
-from rvfldl_dask._margin.svm import Machines, imitating, targets
+from rvfldl_dask._margin.rehearsal import Rehearsal
+from rvfldl_dask._margin.svm import Machines, imitating
 from rvfldl_dask._maths.calibration import fit_temperature
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block
@@ -97,7 +98,7 @@ def _draw_pilot(source: Source, sizes: _Sizes, settings: Settings, executor: Exe
 
 def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projection, Block]:
     """Return the projection, and the pilot under it."""
-    scaler = fit_scaler(start.choose_scaling(pilot) if scaling == "auto" else scaling, pilot.X)
+    scaler = fit_scaler(scaling, pilot.X)
     pilot, axes = replace(pilot, X=scaler.apply(pilot.X)), None
     if max(pilot.X.max(), -pilot.X.min()) > 1e50:
         raise InputError(f"the values are too large for scaling={scaling!r}; use scaling='auto'")
@@ -107,34 +108,18 @@ def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projecti
     return projection, replace(pilot, X=projection.coordinates(pilot.X))
 
 
-def _rehearse(pilot: Block, n_atoms: int, n_classes: int, settings: Settings) -> tuple[Array, float]:
-    """Train first atoms and SVMs on three quarters of the pilot; return its scores and the temperature.
+def _start(pilot: Block, rehearsal: Rehearsal) -> tuple[Dictionary, Machines, float]:
+    """Return the first atoms and machines, and a temperature from held-out rows.
 
-    The temperature needs rows that the SVMs have not seen, and the scores tell the real SVMs where to
-    start, which saves them the Newton steps in which most rows count.
+    Starting from the trial's scores saves the real SVMs the Newton steps in which most rows count.
     """
-    assert pilot.labels is not None
-    held = np.zeros(len(pilot), bool)
-    for label in np.unique(pilot.labels):
-        held[np.flatnonzero(pilot.labels == label)[3::4]] = True
-    atoms = start.first_atoms(pilot[~held], n_atoms, np.random.default_rng(settings.seed))
-    codes = ridge_codes(Dictionary(atoms, settings.lambda1).ridge_map(), pilot)
-    seen = codes[~held]
-    machines = imitating(seen, targets(seen.labels, np.arange(n_classes)).T, settings.theta, settings.theta)
-    machines = solver.fit_machines(machines, [Held(seen)], LocalExecutor(), solver.ROUGH)
-    scores = heights(machines.planes, codes.X).T
-    held |= not held.any()
-    return scores, fit_temperature(scores[held], pilot.labels[held], pilot.weights[held])
-
-
-def _start(
-    pilot: Block, n_atoms: int, n_classes: int, settings: Settings
-) -> tuple[Dictionary, Machines, float]:
-    scores, temperature = _rehearse(pilot, n_atoms, n_classes, settings)
-    atoms = start.first_atoms(pilot, n_atoms, np.random.default_rng(settings.seed))
-    dictionary = Dictionary(atoms, settings.lambda1)
+    trial = rehearsal.trial(pilot)
+    seen = [Held(trial.codes[~trial.held])]
+    trial = replace(trial, machines=solver.fit_machines(trial.machines, seen, LocalExecutor(), solver.ROUGH))
+    dictionary = rehearsal.dictionary(pilot)
     codes = ridge_codes(dictionary.ridge_map(), pilot)
-    return dictionary, imitating(codes, scores, settings.theta, 100 * settings.theta), temperature
+    machines = imitating(codes, trial.scores(), rehearsal.theta, 100 * rehearsal.theta)
+    return dictionary, machines, trial.calibration()[0]
 
 
 def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
@@ -146,8 +131,10 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
     pilot, weights = _draw_pilot(source, sizes, settings, executor)
     if settings.n_components == "auto":
         sizes = replace(sizes, atoms=min(sizes.atoms, len(pilot)))
-    projection, pilot = _fit_projection(pilot, sizes, settings.scaling)
-    dictionary, machines, temperature = _start(pilot, sizes.atoms, len(source.classes), settings)
+    rehearsal = Rehearsal(sizes.atoms, len(source.classes), settings.lambda1, settings.theta, settings.seed)
+    scaling = rehearsal.best_scaling(pilot) if settings.scaling == "auto" else settings.scaling
+    projection, pilot = _fit_projection(pilot, sizes, scaling)
+    dictionary, machines, temperature = _start(pilot, rehearsal)
     times.append(time.perf_counter())
 
     shared, spans = Held(projection, "projection"), source.spans(executor.slots)
@@ -171,6 +158,11 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
     planes = solver.fit_machines(state.machines, codes, executor, solver.EXACT).planes
     times.append(time.perf_counter())
 
+    # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.
+    if state.sums.n_rows >= 3 * planes.size:
+        assert pilot.labels is not None
+        scores = heights(planes, pilot.X @ state.dictionary.ridge_map()).T
+        temperature = fit_temperature(scores, pilot.labels, pilot.weights)
     atoms = projection.restore(state.dictionary.atoms)
     model = MarginModel(
         projection.scaler, atoms, settings.lambda1, planes[:, :-1].T.copy(), planes[:, -1].copy(), temperature
