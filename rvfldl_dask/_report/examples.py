@@ -41,7 +41,9 @@ def guess_image_shape(X: Array) -> tuple[int, ...] | None:
         return float(np.mean((rows[:, lag:] - rows[:, :-lag]) ** 2))
 
     best, lowest = None, 0.6
-    for channels in (1, 3):
+    # Only in colour is the value three places on, the next pixel's, more alike than a nearer one.
+    coloured = X.shape[1] > 3 and X.shape[1] % 3 == 0 and difference(3) < difference(2)
+    for channels in (3,) if coloured else (1, 3):
         pixels, rest = divmod(X.shape[1], channels)
         for width in range(max(_SHORTEST_SIDE, isqrt(pixels // 2)), isqrt(2 * pixels) + 1):
             if rest or pixels % width or pixels // width < _SHORTEST_SIDE:

@@ -23,7 +23,7 @@ from rvfldl_dask.storage._files import now
 from rvfldl_dask.storage._labels import label_text
 
 _MOST_CLASSES_IN_FULL = 30
-_N_ATOMS = {"images": 36, "lines": 24, "cells": 12}
+_N_ATOMS = {"images": 36, "lines": 12, "cells": 12}
 _N_EXAMPLES = {"images": 12, "lines": 12, "cells": 6}
 _N_MISTAKES = 18
 
