@@ -2,9 +2,9 @@
 
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from dask.utils import key_split
 from distributed import Client, Future, KilledWorker, as_completed
 
 from rvfldl_dask._errors import ClusterError
+from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.checks import check_scheduler, check_workers
 from rvfldl_dask._execution.graph import Graph, build_graph
 from rvfldl_dask._execution.jobs import Held, Job
@@ -84,6 +85,10 @@ class ClusterExecutor:
         shares = [(w["memory_limit"] or machine_memory()) // w["nthreads"] for w in self._workers()]
         return min(shares) * self.slots
 
+    @property
+    def worker_memory(self) -> int:
+        return min(worker["memory_limit"] or machine_memory() for worker in self._workers())
+
     def require(self, stores: Iterable["Store"]) -> None:
         """Check that every worker can read these stores; one that joins later checks before its first job."""
         addresses = tuple((store.url, store.version, store.store_id) for store in stores)
@@ -100,7 +105,8 @@ class ClusterExecutor:
             return [Held(Future(future.key, self.client)) for future in futures]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
-        conditions = Conditions(self._requirements, all_cores=total is not None and self._few(total))
+        few = total is not None and self._few(total)
+        conditions = Conditions(self._requirements, self._in_process, all_cores=few)
         window: deque[Future] = deque()
         shared: dict[Held, Held] = {}
 
@@ -110,11 +116,12 @@ class ClusterExecutor:
             advance(1)
             return result
 
-        with self.progress(label, total) as advance:
+        with self._blas(conditions), self.progress(label, total) as advance:
             try:
                 for job in jobs:
                     earlier, shared = shared, {}
                     graph = self._graph([self._share(job, earlier, shared)], conditions)
+                    _let_start_anywhere(graph, {held.value.key for held in shared.values()})
                     window.extend(self._submit(graph))
                     if len(window) > 2 * self.slots:
                         yield oldest()
@@ -133,6 +140,10 @@ class ClusterExecutor:
         """Whether the cores are better spent on one job at a time."""
         return self._in_process and n_jobs < self.slots
 
+    def _blas(self, conditions: Conditions) -> AbstractContextManager[None]:
+        """The limit for an in-process worker. Only this thread can set it within a limit of the caller's."""
+        return single_threaded_blas() if self._in_process and not conditions.all_cores else nullcontext()
+
     def _share(self, node: Any, earlier: dict[Held, Held], shared: dict[Held, Held]) -> Any:
         """Swap held values for futures, so that what consecutive jobs of a stream share is sent once."""
         if isinstance(node, Job):
@@ -144,11 +155,9 @@ class ClusterExecutor:
         return shared[node]
 
     def _graph(self, jobs: Sequence[Job | Held], conditions: Conditions) -> Graph:
-        graph = build_graph(
+        return build_graph(
             jobs, lambda value: isinstance(value, Future), lambda function: Supervised(function, conditions)
         )
-        _let_start_anywhere(graph)
-        return graph
 
     def _submit(self, graph: Graph) -> list[Future]:
         self.watch.require_connection()
@@ -160,10 +169,11 @@ class ClusterExecutor:
     def _submitted(
         self, jobs: Sequence[Job | Held], label: str
     ) -> Iterator[tuple[list[Future], Callable[[], None]]]:
-        """Submit one graph and give its roots, with a function that moves the bar. Leaving lets go of them."""
+        """Submit one graph; give its roots, and a function that moves the bar. Leaving releases them."""
         bar = uuid.uuid4().hex
-        conditions = Conditions(self._requirements, bar if label else None)
+        conditions = Conditions(self._requirements, self._in_process, bar if label else None)
         graph = self._graph(jobs, conditions)
+        _let_start_anywhere(graph)
         conditions.all_cores = self._few(graph.width)
         total, shown = len(graph.job_keys), 0
 
@@ -176,7 +186,7 @@ class ClusterExecutor:
         _finished[bar] = 0
         futures: list[Future] = []
         try:
-            with self.progress(label, total) as advance:
+            with self._blas(conditions), self.progress(label, total) as advance:
                 futures = self._submit(graph)
                 # Jobs run again after a worker's death, so the count alone does not tell the end.
                 yield futures, lambda: show(min(_finished[bar], total - 1))
@@ -187,7 +197,11 @@ class ClusterExecutor:
                 future.release()
 
     def _gather(self, futures: list[Future], on_tick: Callable[[], None] = lambda: None) -> list[Any]:
-        return self._await(lambda: self.client.gather(futures, asynchronous=True), on_tick)
+        async def fetch() -> list[Any]:
+            await self._finish(futures)  # a gather that is abandoned while it waits logs a traceback
+            return await self.client.gather(futures, asynchronous=True)
+
+        return self._await(fetch, on_tick)
 
     async def _finish(self, futures: list[Future]) -> None:
         """Wait for results without fetching them, and raise the first error as soon as there is one."""
@@ -208,17 +222,18 @@ class ClusterExecutor:
             raise ClusterError(f"The Dask scheduler dropped the work: {error}") from None
 
 
-def _let_start_anywhere(graph: Graph) -> None:
+def _let_start_anywhere(graph: Graph, sent_ahead: Container[Any] = ()) -> None:
     """Have the scheduler queue the jobs that bring in new data, and give each to the next free worker.
 
     Otherwise it piles them all on the worker that holds what they share, and only stealing spreads them.
     """
     uses = Counter(key for task in graph.tasks.values() for key in getattr(task, "dependencies", ()))
+
+    def travels(key: Any) -> bool:
+        """A held result may be large, so jobs go to it instead."""
+        if key not in graph.tasks:
+            return key in sent_ahead
+        return uses[key] > 1 or isinstance(graph.tasks[key], DataNode)
+
     for key in graph.job_keys:
-        task = graph.tasks[key]
-        task._data_producer = all(uses[need] > 1 or _is_plain(graph, need) for need in task.dependencies)
-
-
-def _is_plain(graph: Graph, key: Any) -> bool:
-    """Whether the key is a value sent with the graph, as opposed to a result that lies on some worker."""
-    return isinstance(graph.tasks.get(key), DataNode)
+        graph.tasks[key]._data_producer = all(map(travels, graph.tasks[key].dependencies))

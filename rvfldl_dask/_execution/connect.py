@@ -1,5 +1,6 @@
 """From `ClusterOptions` to a checked `ClusterExecutor`."""
 
+import asyncio
 import logging
 import math
 import ssl
@@ -67,6 +68,18 @@ def _attach(cluster: Any, options: ClusterOptions) -> Client:
         raise ClusterError(f"Cannot connect to the cluster that was started: {error}") from error
 
 
+class _PromptClient(Client):
+    """Dask's timeout does not cover the handshake, so a port that accepts and says nothing would hang it."""
+
+    async def _start(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            # The extra second lets Dask's own error, which names the cause, come first.
+            return await asyncio.wait_for(super()._start(*args, **kwargs), self._timeout + 1)
+        except TimeoutError:
+            await self._close(fast=True)
+            raise
+
+
 def _join(address: str, options: ClusterOptions) -> Client:
     if "://" not in address:
         address = f"{'tls' if options.tls_cert else 'tcp'}://{address}"
@@ -80,7 +93,7 @@ def _join(address: str, options: ClusterOptions) -> Client:
     security = _security(address, options)
     logger.info("Connecting to %s (for up to %g s)", address, options.patience)
     try:
-        return Client(address, timeout=options.patience, security=security, set_as_default=False)
+        return _PromptClient(address, timeout=options.patience, security=security, set_as_default=False)
     except (OSError, ImportError) as error:
         hint = "it accepts these TLS certificates" if security.require_encryption else "it does not need TLS"
         raise ClusterError(

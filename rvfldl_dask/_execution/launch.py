@@ -27,6 +27,7 @@ _LOCAL_CONFIG = {
     # Jobs are long, so one that waits behind another would leave some other core idle.
     "distributed.scheduler.worker-saturation": 1.0,
     "distributed.scheduler.work-stealing-interval": "100ms",
+    "distributed.scheduler.bandwidth": "1GB",  # Dask's guess is for a network, and keeps idle workers idle
     # A large factorisation holds the GIL, and so the heartbeat, for minutes. Here a death closes a socket.
     "distributed.scheduler.worker-ttl": None,
     "distributed.worker.profile.interval": "100ms",

@@ -4,8 +4,9 @@ import logging
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from rvfldl_dask._version import __version__
 PROGRESS_TOPIC = "rvfldl-progress"
 
 _all_cores = threading.Lock()
+_blas_keeper = ThreadPoolExecutor(1, "rvfldl-blas")
 _met: deque[str] = deque(maxlen=100)
 _failed_keys: deque[Any] = deque(maxlen=1000)
 _sized: set[type] = set()
@@ -67,9 +69,13 @@ def _why_unreadable(url: str, version: int, store_id: str) -> str | None:
 
 @dataclass
 class Conditions:
-    """How the jobs of one graph run. `bar` names the progress bar that they report to."""
+    """How the jobs of one graph run. `bar` names the progress bar that they report to.
+
+    For a worker `in_process`, the driver sets the BLAS threads; with `all_cores`, jobs take turns on them.
+    """
 
     requirements: Requirements
+    in_process: bool
     bar: str | None = None
     all_cores: bool = False
 
@@ -99,7 +105,20 @@ class Supervised:
         return result
 
     def _cores(self) -> AbstractContextManager[Any]:
-        return _all_cores if self.conditions.all_cores else single_threaded_blas()
+        if self.conditions.all_cores:
+            return _all_cores
+        return nullcontext() if self.conditions.in_process else _one_blas_thread()
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """threadpoolctl heeds only the thread that set a limit, so one thread sets and lifts it for all jobs."""
+    limit = single_threaded_blas()
+    _blas_keeper.submit(limit.__enter__).result()
+    try:
+        yield
+    finally:
+        _blas_keeper.submit(limit.__exit__, None, None, None).result()
 
 
 def _not_reported_by_driver(record: logging.LogRecord) -> bool:

@@ -118,7 +118,7 @@ class Watch:
         found = f"only {len(self.workers)} of {needs} workers" if self.workers else "no workers"
         raise ClusterError(
             f"The Dask scheduler at {self.address} has had {found} for {self.timeout:g} s. "
-            "Start workers, or raise timeout if they need longer."
+            "Start workers, or raise timeout if they need longer. If workers exited, their logs say why."
         )
 
 

@@ -1,0 +1,126 @@
+"""Clusters that this package starts: on this machine, or from a named class."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import cluster_jobs
+import psutil
+import pytest
+from cluster_programs import TESTS, until
+from distributed import SpecCluster
+
+from rvfldl_dask import ClusterError
+from rvfldl_dask._execution.connect import open_cluster
+from rvfldl_dask._execution.jobs import Held, job
+from rvfldl_dask._execution.options import ClusterOptions
+
+LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
+
+
+def listening_hosts(*pids):
+    sockets = [socket for pid in pids for socket in psutil.Process(pid).net_connections()]
+    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+
+def test_default_cluster_is_quiet_stays_on_loopback_and_saves_a_report(tmp_path):
+    script = """
+import logging, socket, sys, psutil
+
+def refuse_other_hosts(event, args):
+    if event in ("socket.connect", "socket.bind") and args[1][0] != "127.0.0.1":
+        print("not loopback:", args[1])
+        raise PermissionError
+
+sys.addaudithook(refuse_other_hosts)
+logging.getLogger("rvfldl_dask").addHandler(logging.StreamHandler())
+logging.getLogger("rvfldl_dask").setLevel("INFO")
+from rvfldl_dask._execution.connect import ClusterOptions, open_cluster
+from rvfldl_dask._execution.jobs import job
+
+taken = socket.create_server(("127.0.0.1", 0))
+options = ClusterOptions(dashboard_address=str(taken.getsockname()[1]), performance_report="report.html")
+with open_cluster(options) as executor:
+    assert not executor.dashboard.endswith(f":{taken.getsockname()[1]}/status")
+    print(executor.run([job("take-magnitude", abs, -1)]), len(psutil.Process().children()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "[1] 0\n", done.stderr
+    dashboard, report = done.stderr.splitlines()
+    assert dashboard.startswith("Dask dashboard: http://127.0.0.1:")
+    assert report == "Performance report: report.html"
+    assert "take-magnitude" in (tmp_path / "report.html").read_text()
+
+
+def test_workers_are_single_threaded_processes_that_share_the_work(tmp_path):
+    threads = [os.environ.get(name) for name in LIMITS]
+    with open_cluster(ClusterOptions(workers=2, memory_limit="2GB", dashboard_address="0")) as executor:
+        assert (executor.slots, executor.memory) == (2, 4 * 10**9)
+        # With stealing off, only the first placement can give each worker one of the two jobs.
+        executor.client.cluster.scheduler.periodic_callbacks["stealing"].stop()
+        shared = Held(0)
+        pids = executor.run([job("meet", cluster_jobs.meet, tmp_path, 2, shared) for _ in range(2)])
+        assert len(set(pids) - {os.getpid()}) == 2
+        assert listening_hosts(*pids) == {"127.0.0.1"}
+        assert executor.run([job("count", cluster_jobs.blas_threads)]) == [{1}]
+    until(lambda: not any(map(psutil.pid_exists, pids)))
+    assert [os.environ.get(name) for name in LIMITS] == threads
+
+
+def test_job_that_keeps_killing_its_worker_is_a_clear_error():
+    with open_cluster(ClusterOptions(workers=1, dashboard_address="0")) as executor:
+        executor.client.cluster.scheduler.allowed_failures = 1
+        with pytest.raises(ClusterError, match=r"2 workers died while running sum-rows.*too little memory"):
+            executor.run([job("sum-rows", cluster_jobs.die)])
+
+
+ARGUMENTS = {
+    "n_workers": 0,
+    "threads_per_worker": 1,
+    "processes": False,
+    "protocol": "tcp",
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+}
+
+
+def test_named_class_adapts_and_is_closed_after_an_error():
+    options = ClusterOptions(cluster_class="distributed.LocalCluster", cluster_args=ARGUMENTS, max_workers=2)
+    with pytest.raises(ZeroDivisionError), open_cluster(options) as executor:
+        cluster = executor.client.cluster
+        assert (len(cluster.workers), executor.slots) == (1, 2)
+        for _ in executor.stream(job("nap", cluster_jobs.nap, 1.5, None) for _ in range(40)):
+            if len(cluster.workers) == 2:
+                raise ZeroDivisionError
+    assert cluster.status.name == "closed"
+
+
+def test_named_class_is_closed_when_no_worker_comes():
+    before = set(SpecCluster._instances)
+    options = ClusterOptions(cluster_class="distributed:LocalCluster", cluster_args=ARGUMENTS, timeout=1)
+    with pytest.raises(ClusterError, match="no workers for 1 s") as raised, open_cluster(options):
+        pass
+    assert [cluster.status.name for cluster in set(SpecCluster._instances) - before] == ["closed"], raised
+
+
+def test_named_class_is_closed_on_sigterm(tmp_path):
+    script = f"""
+from pathlib import Path
+import cluster_jobs, distributed
+from rvfldl_dask._execution.connect import ClusterOptions, open_cluster
+
+class Rented(distributed.LocalCluster):
+    def close(self):
+        super().close()
+        print(self.status.name)
+
+with open_cluster(ClusterOptions(cluster_class="__main__.Rented", cluster_args={ARGUMENTS}, workers=1)):
+    cluster_jobs.wait_for(Path("never"), Path("started"))
+"""
+    env = os.environ | {"PYTHONPATH": str(TESTS)}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=env, stdout=-1) as driver:
+        until((tmp_path / "started").exists)
+        driver.terminate()
+        assert driver.communicate()[0].split() == [b"closed"]
+    assert driver.returncode == 128 + signal.SIGTERM
