@@ -28,7 +28,9 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         _CLASSIFIER: {**_PAPER, "mu2": 0.2, "mu3": 0.1, "head": "svc"},
         _LEARNER: {**_PAPER, "scaling": "global", "averaging": "stack"},
     },
-    "image": {_CLASSIFIER: {"coder": "patch", "n_runs": 1, "n_hidden": 3000, "fit_dictionary": False}},
+    "image": {
+        _CLASSIFIER: {"coder": "patch", "n_hidden": 3000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False}
+    },
     "sparse": {_LEARNER: {"coder": "sparse", "n_runs": 1}},
     "svgdl": {"SVGDLClassifier": {}},
     "gebddl": {"GEBDDLClassifier": {}},

@@ -14,7 +14,7 @@ from rvfldl_dask._maths.patches import Frame, PatchCoder, draw_filters
 from rvfldl_dask._maths.rows import Block, identities
 from rvfldl_dask._training.settings import Settings
 
-CODE_LENGTH = 3072
+CODE_LENGTH = 2048
 _WORKING_SIDE = 40
 _MOST_PATCH_VALUES = 4096
 _TRIAL_ROWS = 1200

@@ -1,0 +1,138 @@
+"""`rvfldl tune`."""
+
+import argparse
+import json
+import logging
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
+from rvfldl_dask._cli.printing import print_table
+from rvfldl_dask._cli.train import add_set_flag, parse_settings
+from rvfldl_dask._errors import InputError
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser(
+        "tune",
+        help="search for the best parameters and write them as a config",
+        description="Without --try, vary K, L, sigma2, tau, gamma, the penalties and the SVC's degree and C "
+        "in turn, starting from the preset. Candidates that differ only in penalties or in the SVC share "
+        "their sums.",
+    )
+    parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
+    parser.add_argument("config", metavar="CONFIG.toml", help="a new file, for `rvfldl run`")
+    parser.add_argument("--preset", default="default", metavar="NAME", help="as for `rvfldl train`")
+    add_set_flag(parser)
+    parser.add_argument(
+        "--try",
+        dest="choices",
+        action="append",
+        default=[],
+        metavar="PARAM=A,B,...",
+        help="values to try; may be repeated, and every combination is tried",
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed of every random draw (default: 0)")
+    parser.add_argument("--unlabelled", action="store_true", help="ignore the labels: maximise the PSNR")
+    parser.add_argument(
+        "--validation-fraction",
+        type=float,
+        default=0.2,
+        metavar="F",
+        help="the share of rows that only scores the candidates (default: 0.2)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the trials as JSON")
+    add_cluster_flags(parser)
+    parser.set_defaults(run=_tune)
+
+
+def _parse_choices(pairs: list[str]) -> dict[str, list[Any]]:
+    choices: dict[str, list[Any]] = {}
+    for pair in pairs:
+        name, _, text = (part.strip() for part in pair.partition("="))
+        if not name or not text:
+            raise InputError(f"--try takes PARAM=A,B,..., not {pair!r}")
+        values = choices.setdefault(name, [])
+        for item in re.split(r",(?![^()\[\]{}]*[)\]}])", text):  # commas outside brackets
+            if (value := parse_settings([f"{name}={item}"])[name]) not in values:
+                values.append(value)
+    return choices
+
+
+def _tune(args: argparse.Namespace) -> None:
+    from rvfldl_dask._estimators.presets import make_estimator
+    from rvfldl_dask._workflow.tuning import Search, describe
+    from rvfldl_dask.storage import Store
+    from rvfldl_dask.storage._files import locate
+
+    fixed = parse_settings(args.set) | ({} if args.seed is None else {"random_state": args.seed})
+    choices, config = _parse_choices(args.choices), locate(args.config)
+    if both := sorted(fixed.keys() & choices.keys()):
+        raise InputError(f"{both[0]} is both set and tried; give it once")
+    if None in [fixed.get("random_state", 0), *choices.get("random_state", [])]:
+        raise InputError("a search needs a fixed seed, so that its config gives the same model again")
+    if config.is_remote:
+        raise InputError("the config must be a file on this machine, not a URL")
+    if config.exists():
+        raise InputError(f"{config} already exists; choose another path, or remove it")
+    config.require_writable()
+    store = Store.open(args.store)
+    labelled = store.classes is not None and not args.unlabelled
+    estimator = make_estimator(args.preset, fixed, labelled)
+    for name, values in choices.items():
+        for value in values:
+            make_estimator(args.preset, {name: value}, labelled)
+
+    with open_executor(args, [store], always=True) as executor:
+        search = Search(estimator, store, executor, args.validation_fraction)
+        if choices:
+            search.grid(choices)
+        else:
+            search.one_by_one(list(fixed))
+    best = search.best
+    model = {
+        "preset": args.preset,
+        **({"kind": "dictionary"} if args.unlabelled else {}),
+        **fixed,
+        **best.params,
+    }
+    result = f"{search.metric} {best.score:.4f} on {search.n_validation:,} validation rows"
+    config.write(_config_text(Path(config.url), store.url, model, result).encode())
+
+    if args.json:
+        trials = [asdict(trial) for trial in search.trials]
+        facts = {"metric": search.metric, "n_validation": search.n_validation}
+        print(json.dumps({**facts, "best": asdict(best), "trials": trials}, ensure_ascii=False))
+        return
+    rows = [
+        ("refused", "", "", describe(trial.params))
+        if trial.score is None
+        else (
+            f"{trial.score:.4f}",
+            f"{trial.seconds:.1f}",
+            "reused" * trial.reused_sums,
+            describe(trial.params),
+        )
+        for trial in search.trials
+    ]
+    print_table([(search.metric, "seconds", "sums", "parameters"), *rows])
+    print(f"best: {describe(best.params)}, {result}\nwrote {args.config}")
+
+
+def _config_text(path: Path, store_url: str, model: dict[str, Any], result: str) -> str:
+    import tomli_w
+
+    from rvfldl_dask.storage._files import redact
+
+    if "://" not in store_url:
+        store_url = os.path.relpath(Path(store_url).resolve(), path.parent.resolve())
+    elif redact(store_url) != store_url:
+        logging.getLogger("rvfldl_dask").warning("The config has *** for the store's credentials.")
+        store_url = redact(store_url)
+    # TOML has no null, and only text for keys. Where a parameter may be None, that is its default.
+    model = {name: value for name, value in json.loads(json.dumps(model)).items() if value is not None}
+    tables = {"data": {"store": store_url}, "model": {"output": f"{path.stem}.models", **model}}
+    return f"# From `rvfldl tune`: {result}.\n\n{tomli_w.dumps(tables)}"
