@@ -12,7 +12,7 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="write a model's predictions as CSV",
-        description="Write a header, then a row for each sample in order, with its class in the column `label`. "
+        description="Write a header, then a row for each sample in order, with its class under `label`. "
         "Images also get the column `file`. Named columns are matched to the model's by name.",
     )
     parser.add_argument("model", metavar="MODEL", help="a model or registry")

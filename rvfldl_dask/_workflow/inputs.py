@@ -64,6 +64,8 @@ def open_files(source: str | os.PathLike[str], options: ReadOptions, expected: E
     listing = list_units(source, options, expected)
     readings = open_units(listing.units, options, expected)
     notes = [f"{reading.name}: {note}" for reading in readings for note in reading.notes]
+    if readings[0].labels_from:
+        logger.info("Labels of %s: %s", readings[0].name, readings[0].labels_from)
     for some in (notes, [f"Skipped {file}" for file in listing.skipped]):
         for note in some[:_MOST_NOTES]:
             logger.info("%s", note)

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import block_rows
 from rvfldl_dask._workflow.inputs import expected_by, open_files, open_store, tables_of
 from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers import Reading, ReadOptions, Skipped
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
@@ -23,7 +25,7 @@ _HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]")
 
 
 def csv_cell(text: str) -> str:
-    """Text as a cell. If a spreadsheet would run it, an apostrophe goes in front; -1 is a number and stays."""
+    """Text as a cell. If a spreadsheet would run it, an apostrophe goes in front; a number stays."""
     if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
         text = "'" + text
     # Some spreadsheets split at semicolons and tabs, which would start a new cell inside the text.
@@ -32,15 +34,25 @@ def csv_cell(text: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
-class _Writer:
-    """Turns rows into the lines of the output."""
+class Writer(Protocol):
+    """Turns rows into lines of CSV. If `named`, the first column holds each row's file."""
 
+    @property
+    def named(self) -> bool: ...
+
+    @property
+    def columns(self) -> list[str]: ...
+
+    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class _Predictions:
     model: Any
     classes: tuple[str, ...]
-    named: bool
     proba: bool
     top_k: int
+    named: bool
 
     @property
     def columns(self) -> list[str]:
@@ -53,8 +65,6 @@ class _Writer:
         ]
 
     def lines(self, X: Array, names: Sequence[str] | None) -> list[str]:
-        if not len(X):
-            return []
         scores = self.model.scores(X)
         labels = np.array([csv_cell(text) for text in self.classes], dtype=object)
         cells = [labels[scores.argmax(axis=1)].tolist()]
@@ -68,9 +78,10 @@ class _Writer:
             cells += [_numbers(chances)] if self.proba else []
         return list(map(",".join, zip(*cells, strict=True)))
 
-    def blank(self, skipped: Skipped) -> str:
-        """A skipped row keeps its line, so that the output stays in step with the source."""
-        return csv_cell(skipped.name if self.named else "") + "," * (len(self.columns) - 1)
+
+def _blank(writer: Writer, skipped: Skipped) -> str:
+    """A skipped row keeps its line, so that the output stays in step with the source."""
+    return csv_cell(skipped.name if writer.named else "") + "," * (len(writer.columns) - 1)
 
 
 def _numbers(values: Array) -> list[str]:
@@ -83,15 +94,15 @@ def _encode(lines: list[str]) -> tuple[int, bytes]:
 
 
 def _predict_rows(
-    writer: _Writer, X: Array, names: list[str] | None, skipped: list[Skipped], first: int
+    writer: Writer, X: Array, names: list[str] | None, skipped: list[Skipped], first: int
 ) -> tuple[int, bytes]:
-    lines = writer.lines(X, names)
+    lines = writer.lines(X, names) if len(X) else []
     for item in reversed(skipped):
-        lines.insert(item.position - first, writer.blank(item))
+        lines.insert(item.position - first, _blank(writer, item))
     return _encode(lines)
 
 
-def _predict_stored(writer: _Writer, rows: Any, columns: list[int] | None) -> tuple[int, bytes]:
+def _predict_stored(writer: Writer, rows: Any, columns: list[int] | None) -> tuple[int, bytes]:
     X = np.concatenate([X for X, _ in rows.read()])
     return _encode(
         writer.lines(X if columns is None else X[:, columns], rows.names() if writer.named else None)
@@ -108,16 +119,57 @@ def _file_jobs(writer: Held, readings: Sequence[Reading], step: int) -> Iterator
             yield job("predict-rows", _predict_rows, writer, table.X[start:stop], names, skipped, start)
 
 
+def require_new_file(out: str | os.PathLike[str]) -> None:
+    place = locate(out)
+    if place.exists():
+        raise StorageError(f"{place} already exists; choose another path, or remove it")
+    place.require_writable()
+
+
+def write_csv(
+    model: Any,
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    executor: Executor,
+    options: ReadOptions | None,
+    writer_for: Callable[[bool], Writer],
+    step: int,
+    label: str,
+) -> int:
+    """Write a header and a line for each sample, all or nothing, and return how many samples there were.
+
+    `writer_for` is told whether the samples have names. A job takes `step` rows; `label` names the work.
+    """
+    expected = expected_by(model, "ignored")
+    jobs: Iterator[Job]
+    total = None
+    if opened := open_store(source, expected):
+        store, columns = opened
+        writer = writer_for(store.sample_names(0, 0) is not None)
+        shared, edges = Held(writer, "model"), [*range(0, store.n_samples, step), store.n_samples]
+        slices, total = (store.slice(*at) for at in pairwise(edges)), len(edges) - 1
+        jobs = (job("predict-rows", _predict_stored, shared, rows, columns) for rows in slices)
+    else:
+        readings = open_files(source, options or ReadOptions(), expected)
+        writer = writer_for(readings[0].format == "images")
+        jobs = _file_jobs(Held(writer, "model"), readings, step)
+
+    n_samples = 0
+    with locate(out).writing() as file:
+        file.write(_encode([",".join(map(csv_cell, writer.columns))])[1])
+        for count, text in executor.stream(jobs, label, total):
+            file.write(text)
+            n_samples += count
+    return n_samples
+
+
 def check_request(model: Any, out: str | os.PathLike[str], top_k: int | None) -> None:
     """Refuse before any work what could not be written."""
     if not model._labelled:
         raise InputError("this model is a dictionary without classes; `rvfldl encode` applies it to data")
     if top_k is not None and top_k < 1:
         raise InputError(f"--top-k must be 1 or more, not {top_k}")
-    place = locate(out)
-    if place.exists():
-        raise StorageError(f"{place} already exists; choose another path, or remove it")
-    place.require_writable()
+    require_new_file(out)
 
 
 def predict_to_csv(
@@ -129,33 +181,10 @@ def predict_to_csv(
     proba: bool = False,
     top_k: int | None = None,
 ) -> int:
-    """Write a header and a line for each sample of `source`, and return how many. `out` appears only if whole."""
+    """Write each sample's class, and on request its scores. Returns the number of samples."""
     check_request(model, out, top_k)
-    expected = expected_by(model, "ignored")
-    classes = expected.classes or ()
+    classes = tuple(map(label_text, model.classes_))
+    writer_for = partial(_Predictions, model._model, classes, proba, min(top_k or 0, len(classes)))
+    # A probability in text and in Python takes the memory of many numbers in an array.
     step = block_rows(max(model.n_features_in_, 16 * len(classes)))
-
-    def writer_for(named: bool) -> _Writer:
-        return _Writer(model._model, classes, named, proba, min(top_k or 0, len(classes)))
-
-    jobs: Iterator[Job]
-    if opened := open_store(source, expected):
-        store, columns = opened
-        writer = writer_for(store.sample_names(0, min(1, store.n_samples)) is not None)
-        shared, edges = Held(writer, "model"), [*range(0, store.n_samples, step), store.n_samples]
-        jobs = (
-            job("predict-rows", _predict_stored, shared, store.slice(*at), columns) for at in pairwise(edges)
-        )
-        total: int | None = len(edges) - 1
-    else:
-        readings = open_files(source, options or ReadOptions(), expected)
-        writer = writer_for(readings[0].format == "images")
-        jobs, total = _file_jobs(Held(writer, "model"), readings, step), None
-
-    n_samples = 0
-    with locate(out).writing() as file:
-        file.write(_encode([",".join(map(csv_cell, writer.columns))])[1])
-        for count, text in executor.stream(jobs, "Predicting", total):
-            file.write(text)
-            n_samples += count
-    return n_samples
+    return write_csv(model, source, out, executor, options, writer_for, step, "Predicting")

@@ -1,4 +1,4 @@
-"""Read data as people hold it: `list_units` finds the files, `open_units` understands them, parts give rows."""
+"""Read data as people hold it: `list_units` finds the files, and `open_units` plans their reading."""
 
 from rvfldl_dask.storage._readers.labels import check_classes
 from rvfldl_dask.storage._readers.listing import Listing, NoFilesError, Unit, list_units

@@ -60,6 +60,8 @@ class LabelArray:
     def readings(self, name: str) -> list[Along]:
         """The ways to take the array: a one-hot matrix has one for each axis."""
         shape, kind = self.array.shape, self.array.dtype.kind
+        if self.array.dtype.itemsize > 2**16:
+            raise InputError(f"{name}: the labels ({self.title}) are too long to be classes")
         if shape and is_vector(shape) and kind in "biufSUOT":
             whole = Along(self.array, 0 if shape[0] == math.prod(shape) else -1)
             return [whole] if self.headless is None else [whole, Along(self.headless, 0)]
@@ -159,7 +161,7 @@ def _check_samples(X: StoredArray, where: str, expected: Expected) -> None:
         raise InputError(f"{where} is empty: its shape is {X.shape}")
     if len(X.shape) < 2 and X.shape != (expected.n_features,):
         raise InputError(
-            f"{where} has the shape {X.shape}, and samples need a matrix; a file of labels goes after --labels"
+            f"{where} has the shape {X.shape}, but samples need a matrix; a file of labels goes in --labels"
         )
     if X.chunks is not None:
         check_whole(math.prod(X.chunks) * X.dtype.itemsize, f"{where}: a chunk", "save it in smaller chunks")
@@ -190,6 +192,8 @@ def read_arrays(
     _check_samples(X, where, expected)
     if y is None and x_key:
         y = _own_labels(arrays, x_key, name, options, expected)
+        if y is None and len(arrays) > 1 and expected.labels == "read" and options.y_key is None:
+            notes.append("none of the other arrays looks like its labels (--y-key chooses one)")
     if len(X.shape) == 1:
         X = WholeArray((1, *X.shape), X.dtype, partial(_load_as_row, X))
     samples, along = _orient(X, y, where, form, options, expected)

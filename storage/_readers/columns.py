@@ -34,11 +34,21 @@ class Sketch:
     def title(self, column: int) -> str | int:
         return self.names[column] if self.names is not None and self.names[column] else column
 
+    def titles(self, columns: Sequence[int]) -> str:
+        return listed([repr(self.title(column)) for column in columns])
+
     @cached_property
     def positions(self) -> dict[str, list[int]]:
+        return self._positions(_comparable)
+
+    @cached_property
+    def loose_positions(self) -> dict[str, list[int]]:
+        return self._positions(plain)
+
+    def _positions(self, key: Callable[[str], str]) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for column, name in enumerate(self.names or ()):
-            positions.setdefault(_comparable(name), []).append(column)
+            positions.setdefault(key(name), []).append(column)
         return positions
 
 
@@ -67,8 +77,8 @@ def _named(sketch: Sketch, name: str) -> int | None:
     """The column of this name; failing that, the only one that differs just in case or punctuation."""
     found = sketch.positions.get(_comparable(name))
     if found is None and not re.fullmatch(r"-?\d*", name):
-        found = [column for column, other in enumerate(sketch.names or ()) if plain(other) == plain(name)]
-        found = found if len(found) == 1 else None
+        found = sketch.loose_positions.get(plain(name), [])
+        found = found if len(found) == 1 and plain(name) else None
     if found and len(found) > 1:
         raise InputError(f"{sketch.where} has {len(found)} columns named {name!r}")
     return found[0] if found else None
@@ -117,7 +127,7 @@ def _by_name(sketch: Sketch, among: list[int]) -> list[int]:
     found = [column for column in found if plain(names[column]) != "y" or not ("x" in words or found[1:])]
     if len(found) > 1:
         raise InputError(
-            f"{sketch.where}: the labels could be in {listed([repr(names[column]) for column in found])}; "
+            f"{sketch.where}: the labels could be in {sketch.titles(found)}; "
             "choose with --label-column, and leave out the others with --ignore-column"
         )
     if found or not names:
@@ -139,7 +149,7 @@ def _by_kind(sketch: Sketch, among: list[int]) -> list[int]:
     texts = [column for column in among if sketch.kinds[column] == "text"]
     if len(texts) > 1:
         raise InputError(
-            f"{sketch.where}: the columns {listed([repr(sketch.title(column)) for column in texts])} hold text; "
+            f"{sketch.where}: the columns {sketch.titles(texts)} hold text; "
             "choose the labels with --label-column, and leave out the others with --ignore-column"
         )
     return texts
@@ -184,13 +194,15 @@ def _by_look(sketch: Sketch, among: list[int], expected: Expected) -> list[int]:
 
 def _label_columns(sketch: Sketch, among: list[int], matched: bool, expected: Expected) -> list[int]:
     """Find the labels among the columns still free. `matched` says that the features are already taken."""
-    if matched and (len(among) == 1 or expected.labels == "ignored"):
-        return among if len(among) == 1 and sketch.kinds[among[0]] != "fraction" else []
-    if not among or (found := _by_name(sketch, among)):
-        return among and found
-    if (found := _by_kind(sketch, among)) or matched or len(among) in (1, expected.n_features):
+    if not among or (matched and expected.labels == "ignored"):
+        return []
+    if found := _by_name(sketch, among) or _by_kind(sketch, among):
         return found
-    return _by_look(sketch, among, expected)
+    if matched:
+        whole = [column for column in among if sketch.kinds[column] in ("whole", "bool")]
+        found = whole if len(among) == 1 else _by_known_classes(sketch, whole, expected.classes or ())
+        return found if len(found) == 1 else []
+    return [] if len(among) in (1, expected.n_features) else _by_look(sketch, among, expected)
 
 
 def _match(sketch: Sketch, expected: Expected, taken: set[int]) -> list[int] | None:
@@ -207,7 +219,7 @@ def _match(sketch: Sketch, expected: Expected, taken: set[int]) -> list[int] | N
     if len(lacking) == len(found) and (is_counting(expected.feature_names) or is_counting(numbered)):
         return None
     raise InputError(
-        f"{sketch.where} lacks the column{'s' * (len(lacking) != 1)} {listed([repr(name) for name in lacking])}, "
+        f"{sketch.where} lacks the column{'s' * (len(lacking) != 1)} {listed(list(map(repr, lacking)))}, "
         f"which {expected.owner} has"
     )
 
@@ -276,7 +288,7 @@ def choose_columns(sketch: Sketch, options: ReadOptions, expected: Expected) -> 
         if not label and features is None and expected.labels == "read":
             notes.append("no column looks like labels (--label-column chooses one)")
     if features is not None and free:
-        extra = listed([repr(sketch.title(column)) for column in free])
+        extra = sketch.titles(free)
         if not expected.adapt:
             raise InputError(f"{sketch.where} has {extra}, which {expected.owner} lacks; see --ignore-column")
         notes.append(f"{expected.owner} does not use {extra}")

@@ -1,7 +1,8 @@
 """CSV and other delimited text. Arrow parses clean blocks; the rest is read line by line, to name faults."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from rvfldl_dask.storage._readers.screening import Rows, Screen, narrowest
 from rvfldl_dask.storage._readers.text import Extent, LineNumbers, Text
 from rvfldl_dask.storage._readers.types import Array, Expected, Reading, Table
 
+_DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 _BLOCK_BYTES = 2**21
 _FEWEST_BYTES = 2**16  # below this, halving a block to get round a fault costs more than it saves
 
@@ -38,6 +40,7 @@ class _Parser:
     def __init__(self, part: "_TextPart") -> None:
         self._dialect, self._columns, self._blank = part.dialect, part.columns, set(part.columns.blank)
         self._titles, self._bools, self._whole = part.screen.columns or (), part.bools, part.whole
+        self._counted = part.numeric_labels
         one_column = len(part.columns.labels) == 1
         self._label = part.columns.labels[0] if one_column else None
         self._numeric = part.columns.features + ([] if one_column else part.columns.labels)
@@ -71,6 +74,8 @@ class _Parser:
 
     def _quickly(self, block: bytes) -> _Parsed | None:
         quoted = b'"' in block
+        if quoted and block.count(b'"') % 2:
+            return None
         if self._dialect.delimiter == " " and not quoted:
             block = _single_spaced(block)
         table = self._read(block, self._whole)
@@ -82,14 +87,15 @@ class _Parser:
         if quoted and table.num_rows != block.count(b"\n") + (not block.endswith(b"\n")):
             return None
         (batch,) = table.combine_chunks().to_batches()
-        found = None
-        if self._label is not None:
-            column = batch.column(len(self._numeric))
-            texts = column.dictionary.to_pylist()
-            if quoted and any(text.lstrip().startswith('"') for text in texts):
-                return None
-            found = self._labels(texts)[np.from_dlpack(column.indices)]
-        return _Parsed(matrix(batch.select(range(len(self._numeric)))), found)
+        numbers = matrix(batch.select(range(len(self._numeric))))
+        if self._label is None:
+            return _Parsed(numbers, None)
+        column = batch.column(len(self._numeric))
+        texts = column.dictionary.to_pylist()
+        # After a space, Arrow takes a quote for part of the value.
+        if quoted and any(text[:1].isspace() and '"' in text for text in texts):
+            return None
+        return self._labelled(numbers, texts, np.from_dlpack(column.indices), {})
 
     def _read(self, block: bytes, whole: bool) -> pa.Table | None:
         try:
@@ -99,31 +105,34 @@ class _Parser:
         except pa.ArrowInvalid:
             return None
 
-    def _labels(self, texts: list[str]) -> Array:
+    def _labelled(self, numbers: Array, texts: list[str], places: Array, faults: dict[int, str]) -> _Parsed:
+        """Add the labels: each row's is `texts[place]`."""
         texts = [strip(text) for text in texts]
         if self._dialect.decimal == ",":
-            texts = [
-                text.replace(",", ".") if parse(text, ",") is not None and "." not in text else text
-                for text in texts
-            ]
-        return labels.from_texts(texts)
+            texts = [text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text for text in texts]
+        # NA may be a class anywhere, but among numbers NaN is how numpy and pandas say that there is none.
+        absent = [
+            at for at, text in enumerate(texts) if not text or (self._counted and text.lower() == "nan")
+        ]
+        for at in absent:
+            texts[at] = "0"  # a number, so that the others stay numbers
+        unlabelled = np.flatnonzero(np.isin(places, absent)).tolist() if absent else []
+        faults = dict.fromkeys(unlabelled, labels.MISSING_LABEL) | faults
+        return _Parsed(numbers, labels.from_texts(texts)[places], faults)
 
     def rows_of(self, block: bytes) -> Iterator[Record]:
         """The records that count as rows: not comments, nor the header again where files were joined."""
         width, header = self._dialect.width, self._dialect.header
         for record in records(block.splitlines(keepends=True), self._dialect.delimiter):
             cells = record.cells
-            comment = (
-                len(cells) != width
-                and cells
-                and cells[0].startswith("#")
-                and not any(map(is_number, cells[1:3]))
-            )
-            if not comment and not (tuple(cells) == header and not all(map(is_number, filter(None, cells)))):
+            if cells and cells[0][:1] == "#" and len(cells) != width and not any(map(is_number, cells[1:3])):
+                continue
+            if tuple(cells) != header or all(map(is_number, filter(None, cells))):
                 yield record
 
     def _carefully(self, block: bytes) -> _Parsed:
-        rows, texts, faults = [], [], {}
+        rows: list[Array] = []
+        texts, faults = [], {}
         for record in self.rows_of(block):
             values = self._values(record)
             if isinstance(values, str):
@@ -131,7 +140,9 @@ class _Parser:
             rows.append(np.zeros(len(self._numeric)) if isinstance(values, str) else np.array(values))
             texts.append("0" if isinstance(values, str) or self._label is None else record.cells[self._label])
         numbers = np.array(rows).reshape(len(rows), len(self._numeric))
-        return _Parsed(numbers, None if self._label is None else self._labels(texts), faults)
+        if self._label is None:
+            return _Parsed(numbers, None, faults)
+        return self._labelled(numbers, texts, np.arange(len(texts)), faults)
 
     def _values(self, record: Record) -> list[float] | str:
         """A record's numbers, or what is wrong with it."""
@@ -151,6 +162,8 @@ class _Parser:
             value = parse(cells[column], dialect.decimal)
             if value is None:
                 title = self._titles[place] if place < len(self._titles) else column
+                if not any(map(is_number, cells)):
+                    return "the row holds no numbers"
                 if cells[column].lower() in MISSING:
                     return f"a missing value in column {title!r}"
                 hint = " (see --decimal)" if is_number(cells[column]) else ""
@@ -175,10 +188,28 @@ class _TextPart:
     screen: Screen
     whole: bool
     bools: frozenset[int]
-    first: bool
+    numeric_labels: bool
+    first: bool = True
+    last: bool = True
 
     def tables(self) -> Iterator[Table]:
-        return self.screen.tables(self._rows(), self.first)
+        return self.screen.tables(self._without_totals() if self.last else self._rows(), self.first)
+
+    def _without_totals(self) -> Iterator[Rows]:
+        """A last row whose label is Total, and the only one so labelled, sums the others and is no sample."""
+        known, held = set(self.screen.known), None
+        for rows in self._rows():
+            if held is not None:
+                if held.labels is not None and held.labels.dtype.kind == "U":
+                    known |= set(filter(labels.is_total, set(held.labels.tolist())))
+                yield held
+            held = rows
+        if held is None:
+            return
+        label = "" if held.labels is None or not len(held.X) else str(held.labels[-1])
+        if labels.is_total(label) and label not in known and np.count_nonzero(held.labels == label) == 1:
+            held.faults[len(held.X) - 1] = f"the last row is labelled {label!r}, like a row of totals"
+        yield held
 
     def _rows(self) -> Iterator[Rows]:
         parser, dtype = _Parser(self), np.dtype(np.uint8)
@@ -222,10 +253,9 @@ def read_delimited(text: Text, lines: list[bytes], options: ReadOptions, expecte
     extents = [Extent(start, None, dialect.first_line + 1)]
     if not dialect.multiline:
         extents = text.extents(start, dialect.first_line + 1, count_lines=skip)
-    parts = tuple(
-        _TextPart(text, extent, dialect, columns, screen, whole, bools, extent.start == start)
-        for extent in extents
-    )
+    counted = all(sketch.kinds[column] != "text" for column in columns.labels)
+    part = _TextPart(text, extents[0], dialect, columns, screen, whole, bools, counted)
+    parts = tuple(replace(part, extent=at, first=at is extents[0], last=at is extents[-1]) for at in extents)
     notes = (*filter(None, [text.note]), *dialect.notes, *columns.notes)
     return Reading(
         name, "delimited text", len(titles), parts, columns.labels_from, columns.feature_names, notes=notes

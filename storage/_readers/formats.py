@@ -88,7 +88,7 @@ def read_table(file: File, options: ReadOptions, expected: Expected) -> Reading:
     from rvfldl_dask.storage._readers.libsvm import is_libsvm, read_libsvm
 
     text = Text.of(file, options.encoding)
-    lines = text.head()
+    lines = text.head(options.skip_rows or 0)
     if options.delimiter is None and is_libsvm(lines):
         return read_libsvm(text, options, expected)
     from rvfldl_dask.storage._readers.delimited import read_delimited

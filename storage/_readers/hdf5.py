@@ -103,8 +103,8 @@ def _describe(file: File, key: str, item: Any, matlab: bool) -> StoredArray | No
     if not isinstance(item, h5py.Dataset):
         if not matlab or "MATLAB_sparse" not in item.attrs or "data" not in item:
             return None
-        shape = (int(item.attrs["MATLAB_sparse"]), item["jc"].size - 1)
-        return WholeArray(shape, item["data"].dtype, partial(_load_sparse, file, key, shape))
+        size = (int(item.attrs["MATLAB_sparse"]), item["jc"].size - 1)
+        return WholeArray(size, item["data"].dtype, partial(_load_sparse, file, key, size))
     shape = item.shape or ()
     if not matlab:
         return _Dataset(file, key, shape, item.dtype, item.chunks, None)
@@ -123,14 +123,12 @@ def hdf5_arrays(file: File, matlab: bool = False) -> dict[str, StoredArray]:
     arrays: dict[str, StoredArray] = {}
 
     def visit(key: str, item: Any) -> None:
+        if "pandas_type" in item.attrs:
+            raise InputError(f"{file.name} is a pandas HDF store, which may hold pickles; save it as Parquet")
         inside_sparse = key.rpartition("/")[0] in arrays
         if not key.startswith("#") and not inside_sparse and (array := _describe(file, key, item, matlab)):
             arrays[key] = array
 
     with _open(file) as root:
-        if any("pandas_type" in item.attrs for item in root.values() if item is not None):
-            raise InputError(
-                f"{file.name} is a pandas HDF store, which may hold pickles; save it with to_parquet"
-            )
         root.visititems(visit)
     return arrays

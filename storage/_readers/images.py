@@ -115,11 +115,13 @@ def read_images(root: str, urls: Sequence[str], options: ReadOptions, expected: 
         notes.append(
             f"images are brought to {shape[0]} x {shape[1]}, {'colour' if shape[2:] == (3,) else 'grey'}"
         )
-    wanted = expected.labels == "read" and options.labels is None and options.label_column != "none"
+    wanted = expected.labels == "read" and options.label_column != "none"
     found = None
     if wanted and all("/" in name for name in names):
         distinct, places = np.unique(_classes(names), return_inverse=True)
         labels.check_classes(distinct, name)
+        if nested := [text for text in distinct.tolist() if "/" in text]:
+            notes.append(f"the class folders are nested, so a class is a path such as {nested[0]!r}")
         found = labels.from_texts(distinct.tolist())[places]
     labels_from = None if found is None else "the folders' names"
     screen = Screen(name, options.on_error == "skip", labels_from, expected.classes or ())

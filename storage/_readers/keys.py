@@ -1,5 +1,6 @@
 """Find the samples and the labels among the named arrays of a container."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -64,27 +65,31 @@ def samples_key(arrays: Arrays, name: str, options: ReadOptions, expected: Expec
     return chosen[0], [f"reading {chosen[0]}, not {listed(others)} (--split or --x-key chooses)"]
 
 
+def _neighbours(arrays: Arrays, x_key: str | None) -> list[str]:
+    """The arrays that could belong to `x_key`: those of its split, and of its group if that has any."""
+    keys = [key for key in arrays if key != x_key and _word(key) != "imageshape"]
+    if x_key is None:
+        return keys
+    keys = [key for key in keys if _split(key) == _split(x_key)]
+    beside = [key for key in keys if _folder(key) == _folder(x_key)]
+    return beside or [key for key in keys if _word(key) in LABEL_WORDS]
+
+
 def labels_key(arrays: Arrays, x_key: str | None, name: str, options: ReadOptions) -> str | None:
-    """The key of the labels that go with `x_key`, or None. Without `x_key` the container holds only labels."""
+    """The key of the labels for `x_key`, or None. Without `x_key` the container holds only labels."""
     if options.y_key is not None:
         return None if options.y_key == "none" else _given(options.y_key, arrays, name, "--y-key")
-    keys = [key for key in arrays if key != x_key and _word(key) != "imageshape"]
-    if x_key is not None:
-        keys = [key for key in keys if _split(key) == _split(x_key)]
-        keys = [key for key in keys if _folder(key) == _folder(x_key)] or [
-            key for key in keys if _word(key) in LABEL_WORDS
-        ]
-    named = [key for key in keys if _word(key) in LABEL_WORDS]
-    if len(named) == 1:
-        return named[0]
+    keys = _neighbours(arrays, x_key)
+    named = [key for key in keys if _word(key) in LABEL_WORDS or (x_key, key) == ("arr_0", "arr_1")]
     keys = named or [key for key in keys if not re.search(r"(ids?|idx|index|indices|names?)$", _word(key))]
-    if x_key is not None:
-        # Labels as rows of a matrix count only under a label's name or as savez's second array.
-        lengths = {*arrays[x_key].shape[:1], *arrays[x_key].shape[-1:]}
-        keys = [key for key in keys if lengths & set(arrays[key].shape) - {1}]
-        keys = [key for key in keys if named or is_vector(arrays[key].shape) or key == "arr_1"]
-    if len(keys) > 1 or (named and not keys):
-        raise InputError(
-            f"{name} could hold the labels in {listed(keys or named)}; choose with --y-key (none for no labels)"
-        )
+    doubtful = False
+    if not named and x_key is not None:
+        shape = arrays[x_key].shape
+        lengths = {key: math.prod(arrays[key].shape) for key in keys if is_vector(arrays[key].shape)}
+        keys = [key for key, length in lengths.items() if length == shape[0] > 1]
+        # A value for each column could label samples that are columns, or describe the features.
+        doubtful = not keys
+        keys = keys or [key for key, length in lengths.items() if length == shape[-1] > 1]
+    if len(keys) > 1 or (keys and doubtful):
+        raise InputError(f"{name} could hold the labels in {listed(keys)}; choose with --y-key, or give none")
     return keys[0] if keys else None

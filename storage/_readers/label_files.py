@@ -1,4 +1,4 @@
-"""Labels in a file of their own, and joining them to the rows of a table or of images."""
+"""Labels in a file of their own, and joining them to the rows of a table."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -90,10 +90,12 @@ def _from_text(text: Text) -> LabelArray:
 
     places = np.fromiter(map(encode, rows), dtype=np.int32)
     rest = _held(_compact(list(codes))[places])
-    if len(first) > 1:
+    lone = first[column] not in codes
+    over_numbers = all(map(is_number, codes)) and not is_number(first[0])
+    if len(first) > 1 or (lone and codes and (over_numbers or plain(first[0]) in LABEL_WORDS - {"y"})):
         return LabelArray(rest, name)
     # A first line that never recurs may be a header, and so may pandas' "0". The count of samples decides.
-    headed = first[0] not in codes or first[0] == "0"
+    headed = lone or first[0] == "0"
     whole = _compact([*codes, first[0]])[np.concatenate([[len(codes)], places])]
     return LabelArray(_held(whole), name, rest if headed and len(places) else None)
 
@@ -151,12 +153,11 @@ class _LabelledPart:
         skipped = {item.position + count: item for count, item in enumerate(table.skipped)}
         gaps = [item.position for item in table.skipped]
         X = np.insert(table.X, gaps, 0, axis=0) if gaps else table.X
-        names = np.insert(table.names, gaps, "") if gaps and table.names is not None else table.names
 
         def place(row: int) -> str:
             return skipped[row].where if row in skipped else self.screen.row(first, row)
 
-        return Rows(X, found, place, faults | {row: item.reason for row, item in skipped.items()}, names)
+        return Rows(X, found, place, faults | {row: item.reason for row, item in skipped.items()})
 
 
 def _wrong_length(reading: Reading, n_samples: int, n_labels: int, title: str | None) -> InputError:
@@ -168,7 +169,7 @@ def _load_table(reading: Reading) -> Any:
 
 
 def by_columns(reading: Reading, y: LabelArray | None, options: ReadOptions, expected: Expected) -> Reading:
-    """Read a table whose samples are its columns. Every sample has a value in every line, so it is held whole."""
+    """Read a table whose samples are columns. Each line has a value of every sample, so it is held whole."""
     if options.on_error == "skip":
         raise InputError(f"{reading.name}: where samples are columns, bad lines cannot be skipped")
     n_rows = sum(map(_count, reading.tables()))
@@ -186,7 +187,7 @@ def with_labels(reading: Reading, y: LabelArray, options: ReadOptions, expected:
     if count is None and (len(ways) > 1 or across):
         count = sum(map(_count, reading.tables()))
     fits = [way for way in ways if count in (None, len(way))]
-    if not fits and across and reading.format != "images":
+    if not fits and across:
         return by_columns(reading, y, options, expected)
     if not fits:
         raise _wrong_length(reading, count or 0, len(ways[0]), y.title)

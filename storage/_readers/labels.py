@@ -1,6 +1,7 @@
 """Labels: their plain form, one-hot coding, and the signs that a column does not hold classes."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -10,6 +11,9 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers.limits import MAX_CLASSES, MAX_LABEL_CHARACTERS
 from rvfldl_dask.storage._readers.types import Array
+from rvfldl_dask.storage._readers.words import plain
+
+MISSING_LABEL = "the label is missing"
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _POINTED = re.compile(r"[+-]?([0-9]+[.,][0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -60,6 +64,11 @@ def missing(labels: Array) -> Array:
     return np.flatnonzero(labels == "") if labels.dtype.kind == "U" else np.empty(0, dtype=np.intp)
 
 
+def is_total(label: Any) -> bool:
+    """Whether a spreadsheet's row of totals would have this label."""
+    return plain(str(label)) in ("total", "totals", "grandtotal", "sum", "summe", "gesamt", "average", "mean")
+
+
 def check_classes(classes: Collection[Any], where: str) -> None:
     """Refuse more classes than the limit."""
     if len(classes) > MAX_CLASSES:
@@ -87,7 +96,7 @@ class LabelWatch:
             labels = labels.astype(np.int64)
         distinct = np.unique(labels)
         texts = [label_text(label) for label in distinct.tolist()]
-        respelled = [self._respell(text) for text in texts] if self._spellings else texts
+        respelled = [self._respell(text) for text in texts]
         self._rows += len(labels)
         for text in set(respelled) - self._seen - self._known:
             self._note(text)
@@ -102,9 +111,13 @@ class LabelWatch:
             self._refuse_continuous()
 
     def _respell(self, text: str) -> str:
-        """`3.0` means the known class `3`, and the reverse: pandas writes either for the same data."""
+        """Give one spelling to what only a program's habits tell apart."""
         if text in self._known:
             return text
+        # macOS keeps accents as separate characters.
+        if not text.isascii() and unicodedata.is_normalized("NFD", text):
+            return unicodedata.normalize("NFC", text)
+        # pandas writes 3 or 3.0 for the same data, so either means the class that is known.
         value = float(text) if _WHOLE.fullmatch(text) else _pointed_value(text)
         spellings = self._spellings.get(value, []) if value is not None else []
         return spellings[0] if len(spellings) == 1 else text

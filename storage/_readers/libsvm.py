@@ -67,7 +67,8 @@ class _LibsvmPart:
             first_line, lines = numbers.at(offset, block), _data_lines(block)
             for start in range(0, len(lines), step):
                 places, some = zip(*lines[start : start + step], strict=True)
-                X, y, faults = np.zeros((len(some), self.width)), np.zeros(len(some)), {}
+                X, y = np.zeros((len(some), self.width)), np.zeros(len(some))
+                faults: dict[int, str] = {}
                 self._fill(some, X, y, faults, 0)
                 yield Rows(X, y if self.labelled else None, partial(self._place, first_line, places), faults)
 
@@ -98,9 +99,8 @@ class _LibsvmPart:
 def read_libsvm(text: Text, options: ReadOptions, expected: Expected) -> Reading:
     name, skip = text.file.name, options.on_error == "skip"
     lowest, highest = _index_range(text)
-    first = options.first_index
-    if first is None:
-        first = 0 if is_counting(expected.feature_names or ()) else lowest
+    first = 0 if is_counting(expected.feature_names or ()) else lowest
+    first = first if options.first_index is None else options.first_index
     needed = highest + 1 - first
     stated = options.n_features or (int(np.prod(options.shape)) if options.shape else None)
     width = stated or max(needed, expected.n_features or 0)

@@ -5,7 +5,7 @@ from rvfldl_dask._errors import InputError
 MAX_FEATURES = 2**20
 MAX_TABLE_COLUMNS = 2**17  # Arrow keeps buffers for each column, so tables stop short of arrays
 MAX_CLASSES = 20_000
-MAX_LABEL_CHARACTERS = 1000
+MAX_LABEL_CHARACTERS = 256
 MAX_LINE_BYTES = 2**24
 MAX_PIXELS = 80_000_000
 MAX_WHOLE_BYTES = 2**31  # of a variable or chunk that its library can only read whole

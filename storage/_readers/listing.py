@@ -14,13 +14,14 @@ from rvfldl_dask.storage._kinds import MODEL_FILE, kind_of
 from rvfldl_dask.storage._readers.files import (
     COMPRESSION_SUFFIXES,
     ZARR_MARKERS,
+    blame,
     filesystem,
     is_remote,
     is_zarr,
     shown,
 )
 from rvfldl_dask.storage._readers.options import ReadOptions
-from rvfldl_dask.storage._readers.types import Expected, Skipped
+from rvfldl_dask.storage._readers.types import NOTHING_EXPECTED, Expected, Skipped
 from rvfldl_dask.storage._readers.words import listed, split_of_path
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".tif", ".tiff", ".bmp", ".gif", ".webp")
@@ -28,7 +29,16 @@ _DATA = re.compile(
     r"(\.(csv|tsv|tab|psv|txt|dat|data|parquet|pq|libsvm|svm|svmlight|npy|npz|idx\d?|h5|hdf5?|mat|zarr)|[.-]ubyte)$"
 )
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|copying|notes?|changelog)(\.|$)|.*\.(md|rst|pdf|names|json|toml|log)$"
+    r"(readme|licen[cs]e|copying|notes?|changelog)(\.txt)?$|.*\.(md|rst|pdf|names|json|toml|log)$"
+)
+_SYSTEM_NAMES = (
+    "__MACOSX",
+    "Thumbs.db",
+    "desktop.ini",
+    "_SUCCESS",
+    "_metadata",
+    "_common_metadata",
+    "_temporary",
 )
 _OWN_NAMES = {"manifests", "states", MODEL_FILE}
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".filepart", "~")
@@ -113,33 +123,36 @@ def _matches(pattern: str) -> list[str]:
     return [fs.unstrip_protocol(found) if prefix is None else prefix + found for found in fs.glob(path)]
 
 
-def _find(source: str) -> tuple[str, list[str], bool]:
-    """The folder that names are relative to, the files, and whether the user's words picked each of them."""
+@dataclass(frozen=True)
+class _Found:
+    """Files, the folder that their names are relative to, and the folders that a pattern matched."""
+
+    root: str
+    urls: list[str]
+    folders: tuple[str, ...] = ()
+
+
+def _find(source: str) -> _Found:
     if _exists(source):
         if _is_folder(source):
-            return source, sorted(_walk(source)), False
+            return _Found(source, sorted(_walk(source)))
         if not is_remote(source) and not Path(source).is_file():
             raise InputError(f"{source} is a pipe or device, and a source is read twice; save it to a file")
-        return posixpath.dirname(source), [source], True
+        return _Found(posixpath.dirname(source), [source])
     if not has_magic(source) or (source.startswith("http") and "*" not in source):
-        raise InputError(f"{shown(source)} does not exist")
+        raise InputError(f"{shown(source)} does not exist" + ", or cannot be reached" * is_remote(source))
     root = source
     while has_magic(root) and not _exists(root):
         root = posixpath.dirname(root)
     # The folder's own name may hold brackets, which are no pattern.
     matches = _matches(source if is_remote(source) else escape(root) + source[len(root) :])
-    found = {url for match in matches for url in (_walk(match) if _is_folder(match) else [match])}
-    return root, sorted(found), not source.endswith("*")
+    folders = {match for match in matches if _is_folder(match)}
+    urls = {url for match in matches for url in (_walk(match) if match in folders else [match])}
+    return _Found(root, sorted(urls), tuple(sorted(folders)))
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in (
-        "__MACOSX",
-        "_SUCCESS",
-        "_metadata",
-        "_common_metadata",
-        "_temporary",
-    )
+    return name.startswith((".", "~$")) or name in _SYSTEM_NAMES
 
 
 def _relative(url: str, root: str) -> str:
@@ -205,51 +218,77 @@ def _files_of(url: str) -> tuple[str, ...]:
     return tuple(url + name[len(path.rstrip("/")) :] for name in sorted(fs.find(path)))
 
 
+def _image_units(
+    found: _Found, urls: list[str], split: str, labelled: bool, reasons: dict[str, str]
+) -> list[Unit]:
+    """One unit, unless a pattern matched several folders that each have class folders of their own."""
+    groups = {folder: [url for url in urls if url.startswith(folder + "/")] for folder in found.folders}
+    nested = [url for folder, group in groups.items() for url in group if "/" in _relative(url, folder)]
+    if not len(nested) == len(urls) == sum(map(len, groups.values())):
+        groups = {found.root: urls}
+    return [_pick_images(root, group, split, labelled, reasons) for root, group in groups.items() if group]
+
+
+def _data_files(urls: list[str], source: str) -> list[str]:
+    """Those that the user's words picked; otherwise those with a data file's name."""
+    urls = [url for url in urls if not url.lower().endswith(_IMAGES)]
+    if urls == [source] or (has_magic(source) and not source.endswith("*") and not _exists(source)):
+        return urls
+    return [
+        url for url in urls if (_DATA.search(_bare(url)) and not _DOCUMENT.match(_bare(url))) or is_zarr(url)
+    ]
+
+
+def _choose(source: str, labels: list[str], options: ReadOptions, expected: Expected) -> Listing:
+    found, split = _find(source), options.split or expected.split
+    urls, reasons = found.urls, {}
+    if urls != [source]:
+        reasons = {url: reason for url in urls if (reason := _why_not(url, found.root, options))}
+        urls = [url for url in urls if url not in reasons and url not in labels]
+    elif _is_folder(source) and (kind := kind_of(source)):
+        raise InputError(f"{shown(source)} is a {kind}, not a source of data")
+    images, data = [url for url in urls if url.lower().endswith(_IMAGES)], _data_files(urls, source)
+    # Text files beside images, even one for each, describe them. A plot beside a table does not count.
+    if len(images) > len([url for url in data if len(images) < 2 or not url.lower().endswith(".txt")]):
+        labelled = expected.labels == "read" and options.label_column != "none"
+        units = _image_units(found, images, split, labelled, reasons)
+        reasons |= dict.fromkeys(set(urls) - set(images), "not an image, going by its name")
+    else:
+        data = data or [url for url in urls if not _DOCUMENT.match(_bare(url))]
+        reasons |= dict.fromkeys(set(urls) - set(data), "not a data file, going by its name")
+        if found.root == source:
+            reasons |= dict.fromkeys(_other_splits(source, data, split), _OTHER_SPLIT)
+        units = [Unit(url, _files_of(url)) for url in data if url not in reasons]
+    return Listing(units, [Skipped(shown(url), reasons[url]) for url in sorted(reasons)])
+
+
+def _paired(units: list[Unit], labels: list[str], source: str, options: ReadOptions) -> list[Unit]:
+    if options.labels is None:
+        if "none" not in (options.y_key, options.label_column):
+            units = [_with_idx_labels(unit) for unit in units]
+        partners = {unit.labels for unit in units}
+        return [unit for unit in units if unit.name not in partners]
+    if units[0].images:
+        raise InputError(
+            f"{shown(source)}: images take their labels from a folder for each class, not --labels"
+        )
+    if len(labels) != len(units):
+        raise InputError(
+            f"{shown(source)} has {len(units)} data files and --labels names {len(labels)}; "
+            "give a pattern that matches one file of labels for each, in the same order"
+        )
+    return [_labelled(unit, url) for unit, url in zip(units, labels, strict=True)]
+
+
 def list_units(
-    source: str | os.PathLike[str], options: ReadOptions, expected: Expected = Expected()
+    source: str | os.PathLike[str], options: ReadOptions, expected: Expected = NOTHING_EXPECTED
 ) -> Listing:
     """The source's units, sorted by name, and the files that were passed over. No data is read."""
     source = _absolute(source)
-    root, urls, picked = _find(source)
-    label_urls = [] if options.labels is None else _find(_absolute(options.labels))[1]
-    reasons: dict[str, str] = {}
-    if urls == [source] and _is_folder(source) and (kind := kind_of(source)):
-        raise InputError(f"{shown(source)} is a {kind}, not a source of data")
-    if urls != [source]:
-        reasons = {url: reason for url in urls if (reason := _why_not(url, root, options))}
-        urls = [url for url in urls if url not in reasons and url not in label_urls]
-    images = [url for url in urls if url.lower().endswith(_IMAGES)]
-    others = [url for url in urls if not url.lower().endswith(_IMAGES)]
-    if not picked and urls != [source]:
-        others = [url for url in others if not _DOCUMENT.match(_bare(url))]
-        others = [url for url in others if _DATA.search(_bare(url)) or is_zarr(url)] or (
-            others if not images else []
-        )
-
-    split = options.split or expected.split
-    if len(images) > len(others):
-        labelled = expected.labels == "read" and options.labels is None and options.label_column != "none"
-        units = [_pick_images(root, images, split, labelled, reasons)]
-        reasons |= dict.fromkeys(set(urls) - set(images), "not an image")
-    else:
-        reasons |= dict.fromkeys(set(urls) - set(others), "not a data file, going by its name")
-        if root == source:
-            reasons |= dict.fromkeys(_other_splits(root, others, split), _OTHER_SPLIT)
-        units = [Unit(url, _files_of(url)) for url in others if url not in reasons]
-    if options.labels is None and options.y_key != "none" and options.label_column != "none":
-        units = [_with_idx_labels(unit) for unit in units]
-        partners = {unit.labels for unit in units}
-        units = [unit for unit in units if unit.name not in partners]
-    skipped = [Skipped(shown(url), reasons[url]) for url in sorted(reasons)]
-    if not units:
-        raise NoFilesError(
-            f"{shown(source)} holds no data files" + (f"; skipped {listed(skipped, 3)}" if skipped else "")
-        )
-    if options.labels is not None:
-        if len(label_urls) != len(units):
-            raise InputError(
-                f"{shown(source)} has {len(units)} data files and --labels names {len(label_urls)}; "
-                "give a pattern that matches one file of labels for each, in the same order"
-            )
-        units = [_labelled(unit, labels) for unit, labels in zip(units, label_urls, strict=True)]
-    return Listing(units, skipped)
+    with blame(shown(source)):
+        labels = [] if options.labels is None else _find(_absolute(options.labels)).urls
+        listing = _choose(source, labels, options, expected)
+        if not listing.units:
+            skipped = f"; skipped {listed(listing.skipped, 3)}" if listing.skipped else ""
+            raise NoFilesError(f"{shown(source)} holds no data files{skipped}")
+        return replace(listing, units=_paired(listing.units, labels, source, options))

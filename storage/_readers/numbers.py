@@ -36,6 +36,11 @@ def is_number(cell: str) -> bool:
     return parse(cell, ".") is not None or parse(cell, ",") is not None
 
 
+def is_meant_as_number(cell: str) -> bool:
+    """Whether a cell is a number, or one dressed up as accounts and reports do: (3), 3-, 3% or $3."""
+    return is_number(cell) or is_number(cell.strip("()%$\u20ac\u00a3 ").removesuffix("-"))
+
+
 def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str, name: str) -> str:
     """Tell the decimal mark from the cells that only one of the two marks can explain."""
     votes = {".": 0, ",": 0}

@@ -14,33 +14,28 @@ from rvfldl_dask.storage._readers.label_files import by_columns, open_labels, wi
 from rvfldl_dask.storage._readers.libsvm import shared_options
 from rvfldl_dask.storage._readers.listing import Unit
 from rvfldl_dask.storage._readers.options import ReadOptions
-from rvfldl_dask.storage._readers.types import Expected, Reading
+from rvfldl_dask.storage._readers.types import NOTHING_EXPECTED, Expected, Reading
 from rvfldl_dask.storage._readers.words import is_counting
 
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 def _read(unit: Unit, options: ReadOptions, expected: Expected) -> Reading:
-    y = None if unit.labels is None else open_labels(unit.labels, options)
-    wanted = y if expected.labels == "read" else None
     if unit.images:
         from rvfldl_dask.storage._readers.images import read_images
 
-        urls = (
-            unit.files
-            if unit.labels is None
-            else [url for url in unit.files if not url.startswith(unit.labels)]
-        )
-        reading = read_images(unit.name, urls, options, expected)
-    elif not isinstance(found := find_arrays(unit.name), File):
+        return read_images(unit.name, unit.files, options, expected)
+    y = None if unit.labels is None else open_labels(unit.labels, options)
+    found = find_arrays(unit.name)
+    if not isinstance(found, File):
         return read_arrays(shown(unit.name), *found, y, options, expected)
-    elif options.samples_in == "columns":
-        return by_columns(
-            read_table(found, replace(options, label_column="none"), Expected()), y, options, expected
-        )
-    else:
-        reading = read_table(found, options, expected)
-    return reading if wanted is None else with_labels(reading, wanted, options, expected)
+    if options.samples_in == "columns":
+        table = read_table(found, replace(options, label_column="none"), NOTHING_EXPECTED)
+        return by_columns(table, y, options, expected)
+    reading = read_table(found, options, expected)
+    return (
+        reading if y is None or expected.labels == "ignored" else with_labels(reading, y, options, expected)
+    )
 
 
 def _open(options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
@@ -51,7 +46,8 @@ def _open(options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
     if math.prod(options.shape) != reading.n_features:
         raise InputError(
             f"{reading.name} has {reading.n_features:,} features, and the image shape "
-            f"{'x'.join(map(str, options.shape))} needs {math.prod(options.shape):,}; only image files are resized"
+            f"{'x'.join(map(str, options.shape))} needs {math.prod(options.shape):,}; "
+            "only image files are resized"
         )
     return replace(reading, image_shape=options.shape)
 
@@ -75,12 +71,14 @@ def _check(readings: Sequence[Reading], expected: Expected) -> None:
     for reading in readings:
         if reading.n_features != expected.n_features:
             raise InputError(
-                f"{reading.name} has {reading.n_features:,} features, and {expected.owner} has {expected.n_features:,}"
+                f"{reading.name} has {reading.n_features:,} features, "
+                f"and {expected.owner} has {expected.n_features:,}"
             )
         shapes = [shape[:2] for shape in (reading.image_shape, expected.image_shape) if shape]
         if len(set(shapes)) > 1:
             raise InputError(
-                f"{reading.name} has images of {reading.image_shape}, and {expected.owner} of {expected.image_shape}"
+                f"{reading.name} has images of {reading.image_shape}, "
+                f"and {expected.owner} of {expected.image_shape}"
             )
         if (reading.labels_from is None) != (first.labels_from is None):
             has, lacks = (first, reading) if first.labels_from else (reading, first)
@@ -91,7 +89,7 @@ def _check(readings: Sequence[Reading], expected: Expected) -> None:
 
 
 def open_units(
-    units: Sequence[Unit], options: ReadOptions, expected: Expected = Expected(), run: Run | None = None
+    units: Sequence[Unit], options: ReadOptions, expected: Expected = NOTHING_EXPECTED, run: Run | None = None
 ) -> list[Reading]:
     """Work out what each unit holds. All come back with the same columns in the same order.
 

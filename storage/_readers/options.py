@@ -80,7 +80,7 @@ class ReadOptions:
         return self.image_shape
 
     def for_validation(self) -> "ReadOptions":
-        """The same options for held-out data: without the labels' file or anything that picks training rows."""
+        """The same options for held-out data: less the labels' file and whatever picks training rows."""
         x_key, y_key = (
             None if split_and_word(key or "")[0] == "train" else key for key in (self.x_key, self.y_key)
         )

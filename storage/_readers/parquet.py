@@ -70,7 +70,7 @@ def column_labels(column: pa.Array) -> tuple[Array, dict[int, str]]:
     kept = all(isinstance(label, int | float) for label in distinct)
     found, _ = labels.from_array(np.array(distinct, dtype=None if kept else object))
     nulls = np.flatnonzero(_vector(column.is_null())).tolist()
-    return found[_vector(encoded.indices.fill_null(0))], dict.fromkeys(nulls, "the label is missing")
+    return found[_vector(encoded.indices.fill_null(0))], dict.fromkeys(nulls, labels.MISSING_LABEL)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class _ParquetPart:
         first, size = self.first_row, max(16, table_rows(8 * self.width))
         with _open(self.file) as source:
             for batch in source.iter_batches(size, self.groups, features + label, use_threads=False):
-                values, found, wrong = batch.select(features), None, {}
+                values, found = batch.select(features), None
+                wrong: dict[int, str] = {}
                 if _is_list(values.schema.types[0]):
                     X, faults = _from_lists(values.column(0), self.width)
                 else:

@@ -37,8 +37,8 @@ class RawArray:
     def open(self, axis: int) -> Iterator[ReadRun]:
         if self.dtype.hasobject:
             raise InputError(
-                f"{self.file.name}: {self.file.member or 'the array'} holds pickled Python objects, which are "
-                "never loaded; save numbers, or text as an array of str (`y.astype(str)`)"
+                f"{self.file.name}: {self.file.member or 'the array'} holds pickled Python objects, "
+                "which are never loaded; save numbers, or text as an array of str (`y.astype(str)`)"
             )
         if (axis == 0) != self.fortran or is_vector(self.shape):
             with self.file.open_random() if self.seekable else self.file.open(self.offset) as stream:

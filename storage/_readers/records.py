@@ -4,6 +4,9 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 _MOST_LINES = 1000  # that one quoted value may span
 _PADDING = " \t\r\n\u00a0\u200b\ufeff\x1a"
@@ -17,6 +20,11 @@ class Record:
     stop: int
     cells: list[str]
     fault: str | None = None
+
+
+def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """At most so many of the items, evenly spaced."""
+    return items[:: -(-len(items) // most) or 1]
 
 
 def strip(cell: str) -> str:
@@ -42,7 +50,8 @@ def records(lines: Sequence[bytes], delimiter: str) -> Iterator[Record]:
     """The records that are not blank. A space as the delimiter stands for any run of spaces and tabs."""
     start = 0
     while start < len(lines):
-        count, fault, cells = 1, None, []
+        count, fault = 1, None
+        cells: list[str] = []
         try:
             if b'"' in lines[start]:
                 cells, count = _quoted(lines, start, delimiter)
@@ -54,7 +63,7 @@ def records(lines: Sequence[bytes], delimiter: str) -> Iterator[Record]:
             fault = "the text is not UTF-8 (--encoding names another encoding)"
         except csv.Error as error:
             fault = "a quoted value is too long" if "limit" in str(error) else "a quote is not closed"
-        cells = [strip(cell) for cell in cells]
+        cells = [cell.strip(_PADDING) for cell in cells]
         if fault or any(cells):
             yield Record(start, start + count, cells, fault)
         start += count

@@ -7,7 +7,7 @@ import numpy as np
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._readers.files import blame
-from rvfldl_dask.storage._readers.labels import LabelWatch, missing
+from rvfldl_dask.storage._readers.labels import MISSING_LABEL, LabelWatch, missing
 from rvfldl_dask.storage._readers.types import Array, Skipped, Table
 
 
@@ -51,7 +51,7 @@ class Screen:
     def _table(self, rows: Rows, watch: LabelWatch) -> Table:
         X, labels, names = rows.X, rows.labels, rows.names
         unlabelled = [] if labels is None else missing(labels).tolist()
-        faults = dict.fromkeys(unlabelled, "the label is missing") | self._not_finite(X) | rows.faults
+        faults = dict.fromkeys(unlabelled, MISSING_LABEL) | self._not_finite(X) | rows.faults
         bad = sorted(faults)
         if bad and not self.skip:
             raise InputError(f"{rows.place(bad[0])}: {faults[bad[0]]}; --on-error skip sets such rows aside")
@@ -85,11 +85,9 @@ def narrowest(X: Array, floor: np.dtype) -> Array:
     if not X.size:
         return X.astype(floor)
     lowest, highest = X.min(), X.max()
-    for dtype in map(np.dtype, (np.uint8, np.int16, np.int32)):
-        if (
-            dtype.itemsize >= floor.itemsize
-            and np.iinfo(dtype).min <= lowest <= highest <= np.iinfo(dtype).max
-        ):
+    for dtype in (np.uint8, np.int16, np.int32):
+        limits = np.iinfo(dtype)
+        if limits.bits >= 8 * floor.itemsize and limits.min <= lowest <= highest <= limits.max:
             narrow = X.astype(dtype, copy=False)
             return narrow if X.dtype.kind != "f" or np.array_equal(narrow, X) else X
     return X.astype(np.float64, copy=False)

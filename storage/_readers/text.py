@@ -53,14 +53,14 @@ class Text:
         )
         return cls(file, found, found != "utf-8" or re.search(rb"\r[^\n]", start) is not None, note)
 
-    def head(self) -> list[bytes]:
-        """The first lines with their ends: enough to judge the file by."""
+    def head(self, skip: int = 0) -> list[bytes]:
+        """The first lines with their ends: `skip` of them, and then enough to judge the file by."""
         lines: list[bytes] = []
         size = 0
         for _, block in self.blocks(Extent(0), _HEAD_BYTES, quoted=True):
             lines += block.splitlines(keepends=True)
-            size += len(block)
-            if size > MAX_LINE_BYTES * 2 or (size > _HEAD_BYTES // 2 and len(lines) >= _HEAD_LINES):
+            size += len(block) if len(lines) > skip else 0
+            if size > MAX_LINE_BYTES * 2 or (size > _HEAD_BYTES // 2 and len(lines) >= skip + _HEAD_LINES):
                 break
         return lines
 
@@ -86,7 +86,7 @@ class Text:
         return 1 + self._count_lines(0, offset)
 
     def blocks(self, extent: Extent, size: int, quoted: bool = False) -> Iterator[tuple[int, bytes]]:
-        """Yield runs of whole lines with their offsets. With `quoted`, a run ends outside quotes if it can."""
+        """Yield runs of whole lines with their offsets. With `quoted`, runs end outside quotes."""
         offset, rest = extent.start, b""
         left = None if extent.stop is None else extent.stop - extent.start
         with self._open(extent.start) as read:

@@ -34,6 +34,9 @@ class Expected:
     owner: str = "the store"
 
 
+NOTHING_EXPECTED = Expected()
+
+
 @dataclass(frozen=True)
 class Skipped:
     """A row or file that was set aside.

@@ -1,0 +1,113 @@
+"""Time `rvfldl ingest` on a 1 GB CSV against pyarrow's streaming reader, and see that its memory is flat.
+
+Each program runs as a fresh process, start-up included, on a file in the page cache. The peer only reads
+and discards; ingest also checks, compresses, checksums and syncs. Needs about 2.5 GB of free disk.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from common import peak_memory, print_table
+
+from rvfldl_dask.storage import Store
+
+MOST_TIME, MOST_MEMORY = 1.5, 1.2
+INGEST = "import sys; from rvfldl_dask._cli import main; sys.exit(main(['ingest', *sys.argv[1:]]))"
+PEER = "import sys, pyarrow.csv; print(sum(batch.num_rows for batch in pyarrow.csv.open_csv(sys.argv[1])))"
+# Measurements in few columns, and pixels in many: (columns, how a value is written).
+KINDS = {"decimals": (64, "%.6f"), "pixels": (784, "%d")}
+
+
+def write_csv(path: Path, kind: str, size: int) -> int:
+    """Fill the file with random rows, and return how many. A block repeats only beyond a chunk's reach."""
+    (width, pattern), rng = KINDS[kind], np.random.default_rng(0)
+    shape = (12_000_000 // (4 * width), width)
+    if kind == "pixels":
+        X = rng.integers(0, 256, shape) * (rng.random(shape) < 0.5)
+    else:
+        X = rng.normal(size=shape)
+    line = ",".join([pattern] * width) + ",class%d\n"
+    lines = [(line % (*row, rng.integers(10))).encode() for row in X.tolist()]
+    n_rows = round(size / statistics.fmean(map(len, lines)))
+    with path.open("wb") as file:
+        file.write(",".join([*(f"x{column}" for column in range(width)), "label\n"]).encode())
+        for start in range(0, n_rows, len(lines)):
+            file.writelines(lines[: n_rows - start])
+    return n_rows
+
+
+def measure(program: str, *args: Path) -> tuple[float, int, str]:
+    """Seconds, peak bytes and output of a Python program."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", program, *args], stdout=subprocess.PIPE, text=True)
+    with peak_memory(process.pid) as peak:
+        output, _ = process.communicate()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        raise SystemExit(f"the run on {args[0]} failed")
+    return seconds, peak.bytes, output
+
+
+def ingest(csv: Path, n_rows: int) -> tuple[float, int]:
+    store = csv.with_suffix(".zarr")
+    seconds, peak, _ = measure(INGEST, csv, store)
+    if Store.open(store).n_samples != n_rows:
+        raise SystemExit("ingest lost rows")
+    shutil.rmtree(store)
+    return seconds, peak
+
+
+def read(csv: Path, n_rows: int) -> float:
+    seconds, _, output = measure(PEER, csv)
+    if int(output) != n_rows:
+        raise SystemExit("pyarrow lost rows")
+    return seconds
+
+
+def compare(folder: Path, kind: str, size: int, repeats: int) -> tuple[Sequence[str], bool]:
+    csv = folder / f"{kind}.csv"
+    _, small_peak = ingest(csv, write_csv(csv, kind, size // 10))
+    n_rows = write_csv(csv, kind, size)
+    with csv.open("rb") as file:
+        os.fsync(file.fileno())  # so that neither side waits for the file's own write
+    runs = [(read(csv, n_rows), *ingest(csv, n_rows)) for _ in range(repeats)]
+    csv.unlink()
+    theirs, ours, peak = map(statistics.median, zip(*runs, strict=True))
+    row = [
+        f"{kind}, {n_rows:,} x {KINDS[kind][0]}",
+        f"{theirs:.1f} s",
+        f"{ours:.1f} s",
+        f"{ours / theirs:.2f}",
+    ]
+    row += [f"{small_peak / 1e6:.0f} MB", f"{peak / 1e6:.0f} MB", f"{peak / small_peak:.2f}"]
+    return row, ours <= MOST_TIME * theirs and peak <= MOST_MEMORY * small_peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="not used: the files are generated")
+    parser.add_argument("--megabytes", type=int, default=1000, help="the size of the larger file")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each program; the median counts")
+    parser.add_argument("--kind", choices=KINDS, action="append", help="only this kind of file")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        results = [
+            compare(Path(folder), kind, args.megabytes * 10**6, args.repeats) for kind in args.kind or KINDS
+        ]
+    header = ["File", "pyarrow", "ingest", f"Ratio (<= {MOST_TIME})", "Memory, a tenth", "Memory, all"]
+    print_table([*header, f"Ratio (<= {MOST_MEMORY})"], [row for row, _ in results])
+    if not all(met for _, met in results):
+        raise SystemExit("a target was missed")
+
+
+if __name__ == "__main__":
+    main()

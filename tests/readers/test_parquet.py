@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from readers.reading import read, refused, write
+
+from rvfldl_dask.storage._readers import Expected
+
+X = np.random.default_rng(0).normal(size=(100, 3))
+y = np.array(["007", "NA", "é"])[np.arange(100) % 3]
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(kind=y)
+
+pytestmark = pytest.mark.usefixtures("small_pieces")
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(frame):
+        table = frame if isinstance(frame, pa.Table) else pa.Table.from_pandas(frame)
+        parquet.write_table(table, tmp_path / "data.parquet", row_group_size=30)
+        return tmp_path / "data.parquet"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME,
+        FRAME.astype({"kind": "category"}),
+        FRAME.set_axis(np.arange(100)[::-1] ** 2),
+        FRAME.set_axis(pd.date_range("2024-01-01", periods=100, name="day")),
+        FRAME.rename(columns={"kind": "label"}).set_index("label"),
+        pd.get_dummies(FRAME.rename(columns={"kind": "label"})),
+    ],
+    ids=["plain", "category", "index", "dated", "label as index", "one-hot"],
+)
+def test_frames_as_pandas_saves_them(save, frame):
+    result = read(save(frame))
+    result.check(X, y)
+    assert result.reading.feature_names == ("a", "b", "c")
+    assert len(result.reading.parts) > 1
+
+
+def test_columns_of_several_types_lose_nothing(save):
+    columns = {"a": pa.array([2**30 + 1, 1], pa.int32()), "b": pa.array([0.5, 2], pa.float32())}
+    result = read(save(pa.table({**columns, "c": [True, False], "label": [3, 4]})))
+    result.check([[2**30 + 1, 0.5, 1], [1, 2, 0]], [3, 4])
+
+
+def test_a_column_of_lists_is_the_features(save):
+    rows = X.tolist()
+    read(save(pa.table({"embedding": rows, "label": y}))).check(X, y)
+    rows[40] = [1.0]
+    refused(save(pa.table({"embedding": rows, "label": y})), "row 40 .*1 values where the first row has 3")
+
+
+def test_nulls_are_named_or_set_aside(save):
+    frame = FRAME.assign(c=pd.array(range(100), dtype="Int64"))
+    frame.loc[77, "c"] = frame.loc[88, "kind"] = None
+    refused(save(frame), "row 77 .*missing value.* in column 'c'")
+    result = read(save(frame), on_error="skip")
+    result.check(np.delete(np.column_stack([X[:, :2], range(100)]), [77, 88], axis=0), np.delete(y, [77, 88]))
+    assert "row 88 (counted from 0): the label is missing" in result.skipped[1]
+
+
+def test_columns_are_matched_by_name(save):
+    model = Expected(3, ("c", "a", "b"), labels="ignored", adapt=True)
+    read(save(FRAME), model).check(X[:, [2, 0, 1]], None)
+    refused(save(FRAME.drop(columns="a")), "lacks the column 'a'", model)
+
+
+def test_labels_may_come_from_parquet(save, tmp_path):
+    np.save(tmp_path / "X.npy", X)
+    read(tmp_path / "X.npy", labels=save(FRAME[["kind"]])).check(X, y)
+
+
+def test_files_without_data(save, tmp_path):
+    refused(save(FRAME[:0]), "no rows")
+    refused(write(tmp_path / "cut.parquet", save(FRAME).read_bytes()[:-50]), "damaged or cut short")
