@@ -12,7 +12,6 @@ from typing import Protocol
 
 import numpy as np
 
-from rvfldl_dask._maths.lapack import solve_positive
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block
 
@@ -81,10 +80,10 @@ class _Scatter:
 
 
 def solve_shifted(gram: Array, cost: float, right: Array) -> Array:
-    """Solve (gram + I / cost) x = right, for a vector or a matrix."""
+    """Solve (gram + I / cost) x = right. `gram` is overwritten."""
     # The floor keeps a huge cost from losing definiteness to rounding; the line search absorbs the change.
-    shift = max(1 / cost, 1e-13 * np.trace(gram))
-    return solve_positive(gram, right.reshape(len(right), -1), shift).reshape(right.shape)
+    gram.flat[:: len(gram) + 1] += max(1 / cost, 1e-13 * np.trace(gram))
+    return np.linalg.solve(gram, right)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,229 @@
+"""The three terms and their steps, against plain transcriptions and other people's solvers."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize
+from sklearn.svm import LinearSVC
+
+from rvfldl_dask._execution.jobs import Held
+from rvfldl_dask._execution.local import LocalExecutor
+from rvfldl_dask._margin import newton, solver
+from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
+from rvfldl_dask._margin.dictionary import Dictionary, atom_gradient, code_sums
+from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
+from rvfldl_dask._margin.solver import EXACT, Search, Solver, finish, fit_machines
+from rvfldl_dask._margin.svm import Machines
+from rvfldl_dask._maths.rows import Block
+
+LAMBDA1, THETA, CLASSES = 0.05, 3.0, np.arange(3)
+RADII = [None, "exact", "approximate"]
+
+
+def block(X, labels=None):
+    return Block(X, np.arange(len(X)) % 3 if labels is None else labels, np.ones(len(X)))
+
+
+def in_spans(rows, size=7):
+    """Uneven spans, one of them empty."""
+    return [Held(part) for part in (rows[:0], *rows.split(size))]
+
+
+def point(n=12, n_atoms=4, n_features=5, seed=0):
+    """Random X, S, D and planes."""
+    rng = np.random.default_rng(seed)
+    shapes = (n, n_features), (n, n_atoms), (n_atoms, n_features), (3, n_atoms + 1)
+    X, S, D, planes = (rng.normal(size=shape) / 2 for shape in shapes)
+    return X, S, D / np.linalg.norm(D, axis=1, keepdims=True), planes
+
+
+def f1(X, S, D):
+    return np.sum((X - S @ D) ** 2) + LAMBDA1 * np.sum(S**2)
+
+
+def f3(S, planes, theta=THETA):
+    total = 0
+    for label, (*w, b) in enumerate(planes):
+        t = np.where(np.arange(len(S)) % 3 == label, 1, -1)
+        total += np.dot(w, w) + theta * np.sum(np.maximum(0, 1 - t * (S @ w + b)) ** 2)
+    return total
+
+
+def eq_47(S, beta, theta=THETA):
+    kernel = S @ S.T + np.eye(len(S)) / (2 * theta)
+    return beta @ kernel.diagonal() - beta @ kernel @ beta
+
+
+def best_beta(S, theta=THETA):
+    """The quadratic programme of eq. 47, by scipy's SLSQP."""
+    kernel, n = S @ S.T + np.eye(len(S)) / (2 * theta), len(S)
+    kernel /= kernel.max()
+    return minimize(
+        lambda beta: (beta @ kernel @ beta - beta @ kernel.diagonal(), 2 * kernel @ beta - kernel.diagonal()),
+        np.full(n, 1 / n),
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * n,
+        constraints={"type": "eq", "fun": lambda beta: beta.sum() - 1, "jac": np.ones_like},
+        options={"ftol": 1e-15, "maxiter": 500},
+    ).x
+
+
+def f2(S, radius):
+    """SVGDL has the constant 2 in the radius's place."""
+    if radius is None:
+        return 2
+    return eq_47(S, best_beta(S) if radius == "exact" else np.full(len(S), 1 / len(S)))
+
+
+def differences(function, at, step=1e-5):
+    nudges = step * np.eye(at.size).reshape(-1, *at.shape)
+    return np.reshape([function(at + nudge) - function(at - nudge) for nudge in nudges], at.shape) / (
+        2 * step
+    )
+
+
+def enclose(codes, theta=THETA, start=None):
+    start = start or EnclosingBall.around(code_sums(codes, codes), theta)
+    search = Search("radius", start, EXACT)
+    finish([search], in_spans(codes), LocalExecutor())
+    return replace(start, planes=search.planes), search.values[0]
+
+
+def ball_of(S, radius):
+    if radius == "approximate":
+        return MeanBall.around(code_sums(block(S), block(S)), THETA)
+    return radius and enclose(block(S))[0]
+
+
+def terms_at(S, D, planes, radius, lambda2):
+    machines, prices = Machines(planes, CLASSES, THETA), (lambda2 * f2(S, radius), lambda2 * f3(S, planes))
+    return Terms(Dictionary(D, LAMBDA1), machines, ball_of(S, radius), *prices)
+
+
+def test_gradients_of_the_fidelity():
+    X, S, D, _ = point()
+    sums = code_sums(block(X), block(S))
+    assert_allclose(Dictionary(D, LAMBDA1).value(sums), f1(X, S, D))
+    assert_allclose(
+        Dictionary(D, LAMBDA1).code_gradient(X, S), differences(lambda S: f1(X, S, D), S), atol=1e-7
+    )
+    in_atoms = [atom_gradient(D, sums, index) for index in range(len(D))]
+    assert_allclose(in_atoms, differences(lambda D: f1(X, S, D), D), atol=1e-7)
+
+
+def test_gradients_of_the_margin():
+    _, S, _, planes = point()
+    machines = Machines(planes, CLASSES, THETA)
+    violated = machines.shortfalls(block(S))[0] > 0
+    assert violated.any() and not violated.all()
+    assert_allclose(machines.code_gradient(block(S)), differences(lambda S: f3(S, planes), S), atol=1e-7)
+    in_planes = newton.gradient(machines, newton.curvature(machines, block(S)))
+    assert_allclose(in_planes, differences(lambda planes: f3(S, planes), planes), atol=1e-7)
+
+
+@pytest.mark.parametrize("radius", RADII[1:])
+def test_gradient_of_the_radius(radius):
+    S = point()[1]
+    assert_allclose(ball_of(S, radius).code_gradient(S), differences(lambda S: f2(S, radius), S), atol=1e-6)
+
+
+@pytest.mark.parametrize("radius", RADII)
+def test_gradient_of_the_whole_objective(radius):
+    X, S, D, planes = point()
+    expected = differences(lambda S: f1(X, S, D) + 0.01 * f2(S, radius) * f3(S, planes), S)
+    assert_allclose(terms_at(S, D, planes, radius, 0.01).code_gradient(X, block(S)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("n", "n_atoms", "theta"), [(40, 3, 5), (40, 3, 0.01), (15, 30, 5), (40, 6, 1e5)])
+def test_exact_radius_solves_the_quadratic_programme(n, n_atoms, theta):
+    S = point(n, n_atoms)[1] + 3
+    ball, squared_radius = enclose(block(S), theta)
+    beta = best_beta(S, theta)
+    assert_allclose(squared_radius, eq_47(S, beta, theta), rtol=1e-8)
+    assert_allclose(ball.beta(S), beta, atol=1e-5)
+
+
+def test_a_ball_that_touches_no_code_shrinks():
+    codes = block(point(40)[1])
+    ball, expected = enclose(codes)
+    wide = replace(ball, planes=ball.planes + np.array([1, 0, 0, 0, 50]))
+    assert not wide.beta(codes.X).any()
+    assert_allclose(enclose(codes, start=wide)[1], expected)
+
+
+@pytest.mark.parametrize(("n", "theta"), [(300, 0.1), (300, 5), (40, 5)])  # 40 rows: fewer than features
+def test_machines_are_linear_svc(digits_split, n, theta):
+    X, y = digits_split[0][:n] / 60, digits_split[2][:n]
+    weights = np.random.default_rng(0).uniform(0.5, 2, n)
+    start = Machines(np.zeros((10, 65)), np.arange(10), theta)
+    planes = fit_machines(start, in_spans(Block(X, y, weights), 110), LocalExecutor(), EXACT).planes
+    # liblinear halves |w|^2, and penalises the intercept unless its feature is large.
+    peer = LinearSVC(C=theta / 2, intercept_scaling=300, dual=False, tol=1e-12, max_iter=10_000)
+    peer.fit(X, y, sample_weight=weights)
+    assert_allclose(planes, np.column_stack([peer.coef_, peer.intercept_]), atol=2e-3)
+
+
+def test_classes_solved_in_groups_get_the_same_machines(monkeypatch):
+    _, S, _, planes = point(40)
+    arguments = Machines(planes, CLASSES, THETA), in_spans(block(S)), LocalExecutor(), EXACT
+    together = fit_machines(*arguments).planes
+    monkeypatch.setattr(solver, "HESSIAN_VALUES", 1)
+    assert len(Search("svm", arguments[0], EXACT).groups(1)) == 3
+    assert_allclose(fit_machines(*arguments).planes, together, atol=1e-12)
+
+
+def test_atom_steps_reach_the_constrained_minimum():
+    X, S, D, _ = point(30)
+    S[:, :2] /= 4  # so that some atoms press against the bound, and others do not
+    dictionary, sums = Dictionary(D, LAMBDA1), code_sums(block(X), block(S))
+    for _ in range(50):
+        dictionary = dictionary.refitted(sums)
+    room = {"type": "ineq", "fun": lambda flat: 1 - np.sum(flat.reshape(D.shape) ** 2, axis=1)}
+    best = minimize(lambda flat: f1(X, S, flat.reshape(D.shape)), D.ravel(), constraints=room, tol=1e-12)
+    norms = np.linalg.norm(dictionary.atoms, axis=1)
+    assert norms.min() < 0.9 and norms.max() == pytest.approx(1)
+    assert_allclose(dictionary.atoms.ravel(), best.x, atol=1e-5)
+
+
+@pytest.mark.parametrize("radius", RADII)
+def test_code_steps_reach_a_point_without_slope(radius):
+    X, S, D, planes = point()
+    terms, codes = terms_at(S, D, planes, radius, 0.01), block(S)
+    for _ in range(100):
+        codes = step_codes(CodeStep.of(terms), block(3 * X), codes)
+    assert radius != "exact" or terms.ball.beta(codes.X).any()
+    assert_allclose(terms.code_gradient(3 * X, codes), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("lambda2", [0, 1e-3, 1])
+@pytest.mark.parametrize("radius", RADII)
+def test_each_round_reports_the_true_objective_and_lowers_it(radius, lambda2):
+    X, _, D, planes = point(30)
+    rounds = Solver(lambda2, radius, in_spans(block(X), 20), LocalExecutor()).rounds(
+        Dictionary(D, LAMBDA1), Machines(planes, CLASSES, THETA)
+    )
+    values = []
+    for state in islice(rounds, 8):
+        S = np.concatenate([span.value.X for span in state.codes])
+        values.append(
+            f1(X, S, state.dictionary.atoms) + lambda2 * f2(S, radius) * f3(S, state.machines.planes)
+        )
+        assert_allclose(state.value, values[-1], rtol=1e-6)
+    assert len(values) == 8 and (np.diff(values) < 0).all()
+
+
+def test_a_code_step_that_overshoots_is_shortened(monkeypatch):
+    X, _, D, planes = point(30)
+    true_step = CodeStep.of
+    monkeypatch.setattr(
+        CodeStep, "of", lambda terms: replace(s := true_step(terms), curvatures=s.curvatures / 6)
+    )
+    rounds = Solver(0.1, "approximate", in_spans(block(X), 20), LocalExecutor()).rounds(
+        Dictionary(D, LAMBDA1), Machines(planes, CLASSES, THETA)
+    )
+    values = [state.value for state in islice(rounds, 6)]
+    assert len(values) == 6 and (np.diff(values) < 0).all()
