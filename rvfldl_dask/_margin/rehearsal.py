@@ -57,14 +57,7 @@ class Rehearsal:
         signs = targets(pilot.labels[~held], np.arange(self.n_classes)).T
         return Trial(codes, held, imitating(codes[~held], signs, self.theta, self.theta))
 
-    def best_scaling(self, pilot: Block) -> str:
-        """The scaling whose trial does best. A few rows cannot tell, and get the safest."""
-        pilot = pilot[: int(np.clip(2**23 // pilot.X.shape[1], 256, 2048))]
-        if len(pilot) < 20:
-            return "standard"
-
-        def error(kind: str) -> float:
-            scaled = replace(pilot, X=fit_scaler(kind, pilot.X).apply(pilot.X))
-            return self.trial(scaled).calibration()[1]
-
-        return min(("standard", "unit", "centred", "log"), key=error)
+    def error(self, scaling: str, pilot: Block) -> float:
+        """The held-out Brier score of a trial on raw rows under this scaling."""
+        scaled = replace(pilot, X=fit_scaler(scaling, pilot.X).apply(pilot.X))
+        return self.trial(scaled).calibration()[1]

@@ -14,8 +14,9 @@ from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
 from rvfldl_dask._margin.svm import Machines
 
 # A search ends with the step that promised less than this share of the value; far less is left after it.
-# Within a round the machines need only improve, whereas the radius has to be the true one.
-ROUGH, _TRUE_RADIUS, EXACT = 1e-2, 1e-6, 1e-10
+# Within a round the machines need only improve, and one step nearly always keeps up with the codes,
+# whereas the radius has to be the true one.
+_KEEPING_UP, ROUGH, _TRUE_RADIUS, EXACT = 0.5, 1e-2, 1e-6, 1e-10
 HESSIAN_VALUES = 2**23  # in one job's result
 _MOST_NEWTON_STEPS = 500
 _CODE_STEP_LENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
@@ -110,7 +111,7 @@ class Solver:
     def rounds(self, dictionary: Dictionary, machines: Machines) -> Iterator[State]:
         """Yield the state on ridge codes, then after each round, for as long as a round can lower it."""
         codes = hold_ridge_codes(dictionary, self.rows, self.executor)
-        state: State | None = self._settle(dictionary, codes, machines, None)
+        state: State | None = self._settle(dictionary, codes, machines, None, ROUGH)
         del codes
         while state is not None:
             yield state
@@ -125,7 +126,7 @@ class Solver:
             shared = Held(replace(step, length=length), "code-step")
             pairs = zip(self.rows, state.codes, strict=True)
             codes = self.executor.hold([job("step-codes", step_codes, shared, *pair) for pair in pairs])
-            after = self._settle(dictionary, codes, state.machines, state.ball)
+            after = self._settle(dictionary, codes, state.machines, state.ball, _KEEPING_UP)
             if after.value <= state.value:
                 return after
             if after.value <= state.value + 1e-12 * state.sums.energy:  # rounding: the minimum is reached
@@ -138,11 +139,12 @@ class Solver:
         codes: Sequence[Held],
         machines: Machines,
         ball: EnclosingBall | MeanBall | None,
+        tolerance: float,
     ) -> State:
         """Fit the machines and the ball to new codes."""
         parts = [job("sum-codes", code_sums, *pair) for pair in zip(self.rows, codes, strict=True)]
         [sums] = self.executor.run([tree_sum("add-code-sums", parts, fan_in=8)])
-        svm = Search("svm", machines, ROUGH)
+        svm = Search("svm", machines, tolerance)
         if self.radius == "exact":
             ball = ball if isinstance(ball, EnclosingBall) else EnclosingBall.around(sums, machines.cost)
             enclosing = Search("radius", ball, _TRUE_RADIUS)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block, Span
@@ -57,7 +56,7 @@ def principal_directions(rows: Block, count: int) -> Array:
     X = rows.X * np.sqrt(rows.weights / rows.weights.max())[:, None]
     wide = X.shape[1] > len(X)
     gram = X @ X.T if wide else X.T @ X
-    energies, vectors = eigh(gram, driver="evd", overwrite_a=True)
+    energies, vectors = np.linalg.eigh(gram)
     if not energies[-1] > 0:
         return np.eye(1, X.shape[1])
     found = vectors.T[energies > 1e-10 * energies[-1]][::-1][:count]

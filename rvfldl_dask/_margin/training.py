@@ -1,7 +1,7 @@
 """From a source of rows to a model: the pilot, the projection, the rounds and the last SVMs."""
 
 import logging
-import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._margin import solver, start
@@ -17,6 +18,7 @@ from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._margin.newton import heights
 from rvfldl_dask._margin.projection import Projection, project
 from rvfldl_dask._margin.rehearsal import Rehearsal
+from rvfldl_dask._margin.solver import Solver, State
 from rvfldl_dask._margin.svm import Machines, imitating
 from rvfldl_dask._maths.calibration import fit_temperature
 from rvfldl_dask._maths.parts import Array
@@ -25,8 +27,10 @@ from rvfldl_dask._maths.sample import Lottery
 from rvfldl_dask._maths.scaling import fit_scaler
 from rvfldl_dask._training.classes import class_weights
 from rvfldl_dask._training.source import Source
+from rvfldl_dask._training.stopwatch import Stopwatch
 
 _USUAL_SIZE = 300  # atoms and axes; on faces, digits and objects, twice as many gain nothing
+_SCALINGS = ("standard", "unit", "centred", "log")
 _SURVEY_SPAN_ROWS = 2**19  # the work is light and the sample is not
 
 _log = logging.getLogger("rvfldl_dask")
@@ -96,6 +100,15 @@ def _draw_pilot(source: Source, sizes: _Sizes, settings: Settings, executor: Exe
     return found.pilot(weights), weights
 
 
+def _best_scaling(pilot: Block, rehearsal: Rehearsal, here: Executor) -> str:
+    """The scaling whose trial does best. A few rows cannot tell, and get the safest."""
+    pilot = pilot[: int(np.clip(2**23 // pilot.X.shape[1], 256, 2048))]
+    if len(pilot) < 20:
+        return _SCALINGS[0]
+    errors = here.run([job("try-scaling", rehearsal.error, kind, pilot) for kind in _SCALINGS])
+    return _SCALINGS[np.argmin(np.round(errors, 10))]
+
+
 def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projection, Block]:
     """Return the projection, and the pilot under it."""
     scaler = fit_scaler(scaling, pilot.X)
@@ -108,55 +121,62 @@ def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projecti
     return projection, replace(pilot, X=projection.coordinates(pilot.X))
 
 
-def _start(pilot: Block, rehearsal: Rehearsal) -> tuple[Dictionary, Machines, float]:
+def _start(pilot: Block, rehearsal: Rehearsal, here: Executor) -> tuple[Dictionary, Machines, float]:
     """Return the first atoms and machines, and a temperature from held-out rows.
 
     Starting from the trial's scores saves the real SVMs the Newton steps in which most rows count.
     """
     trial = rehearsal.trial(pilot)
     seen = [Held(trial.codes[~trial.held])]
-    trial = replace(trial, machines=solver.fit_machines(trial.machines, seen, LocalExecutor(), solver.ROUGH))
+    trial = replace(trial, machines=solver.fit_machines(trial.machines, seen, here, solver.ROUGH))
     dictionary = rehearsal.dictionary(pilot)
     codes = ridge_codes(dictionary.ridge_map(), pilot)
     machines = imitating(codes, trial.scores(), rehearsal.theta, 100 * rehearsal.theta)
     return dictionary, machines, trial.calibration()[0]
 
 
-def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
-    """Return the model, and facts about its training."""
-    assert source.classes is not None
-    times = [time.perf_counter()]
-    sizes = _Sizes.of(settings, source, len(source.classes))
-    _require_room(sizes, source, executor)
-    pilot, weights = _draw_pilot(source, sizes, settings, executor)
-    if settings.n_components == "auto":
-        sizes = replace(sizes, atoms=min(sizes.atoms, len(pilot)))
-    rehearsal = Rehearsal(sizes.atoms, len(source.classes), settings.lambda1, settings.theta, settings.seed)
-    scaling = rehearsal.best_scaling(pilot) if settings.scaling == "auto" else settings.scaling
-    projection, pilot = _fit_projection(pilot, sizes, scaling)
-    dictionary, machines, temperature = _start(pilot, rehearsal)
-    times.append(time.perf_counter())
-
-    shared, spans = Held(projection, "projection"), source.spans(executor.slots)
-    rows = executor.hold(
-        [job("project-rows", project, shared, weights, span) for span in spans], "Reading rows"
-    )
-    times.append(time.perf_counter())
-
+def _run_rounds(rounds: Iterator[State], settings: Settings) -> tuple[State, list[float]]:
     history: list[float] = []
-    rounds = solver.Solver(settings.lambda2, settings.radius, rows, executor).rounds(dictionary, machines)
     for state in islice(rounds, settings.max_iter + 1):
         _log.info("Round %d of at most %d: objective %.6g", len(history), settings.max_iter, state.value)
         history.append(state.value)
         if len(history) > 1 and history[-2] - history[-1] <= settings.tol * history[-2]:
             break
-    del rounds
-    times.append(time.perf_counter())
+    return state, history
 
-    # The labels have pulled the training codes, and no new sample's code is pulled so.
-    codes = solver.hold_ridge_codes(state.dictionary, rows, executor) if settings.refit else state.codes
-    planes = solver.fit_machines(state.machines, codes, executor, solver.EXACT).planes
-    times.append(time.perf_counter())
+
+def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
+    """Return the model, and facts about its training."""
+    assert source.classes is not None
+    clock, here = Stopwatch(), LocalExecutor()
+    sizes = _Sizes.of(settings, source, len(source.classes))
+    _require_room(sizes, source, executor)
+    with clock("sample"):
+        pilot, weights = _draw_pilot(source, sizes, settings, executor)
+    if settings.n_components == "auto":
+        sizes = replace(sizes, atoms=min(sizes.atoms, len(pilot)))
+    rehearsal = Rehearsal(sizes.atoms, len(source.classes), settings.lambda1, settings.theta, settings.seed)
+
+    with clock("project"):
+        scaling = _best_scaling(pilot, rehearsal, here) if settings.scaling == "auto" else settings.scaling
+        projection, pilot = _fit_projection(pilot, sizes, scaling)
+        shared, spans = Held(projection, "projection"), source.spans(executor.slots)
+        jobs = [job("project-rows", project, shared, weights, span) for span in spans]
+        rows = executor.hold(jobs, "Reading rows")
+
+    # The driver's matrices are small, and BLAS threads that spin after each would take the jobs' cores.
+    with single_threaded_blas():
+        with clock("start"):
+            dictionary, machines, temperature = _start(pilot, rehearsal, here)
+        with clock("rounds"):
+            method = Solver(settings.lambda2, settings.radius, rows, executor)
+            state, history = _run_rounds(method.rounds(dictionary, machines), settings)
+        with clock("svm"):
+            # The labels have pulled the training codes, and no new sample's code is pulled so.
+            codes = (
+                solver.hold_ridge_codes(state.dictionary, rows, executor) if settings.refit else state.codes
+            )
+            planes = solver.fit_machines(state.machines, codes, executor, solver.EXACT).planes
 
     # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.
     if state.sums.n_rows >= 3 * planes.size:
@@ -173,9 +193,7 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
         "n_axes": projection.width,
         "scaling": projection.scaler.kind,
         "objective_history": history,
-        "stage_seconds": dict(
-            zip(("start", "projection", "rounds", "svm"), np.diff(times).tolist(), strict=True)
-        ),
+        "stage_seconds": clock.seconds,
     }
     if settings.radius:
         facts.update(radius=state.factor**0.5, bound=state.factor * state.margin)
