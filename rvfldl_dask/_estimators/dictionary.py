@@ -1,16 +1,23 @@
 """RVFLDL without labels."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
+import numpy as np
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._estimators.base import fitted, map_rows
-from rvfldl_dask._estimators.inputs import is_dask
+from rvfldl_dask._estimators.inputs import checked_rows, is_dask, is_store
+from rvfldl_dask._estimators.rules import AUTO, FLAG, NOT_NEGATIVE, Rule, check_parameters
 from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
+from rvfldl_dask._maths import sparse_restoring as restoring
+from rvfldl_dask._maths.network import Network
 from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.sparse import SparseCoder
 from rvfldl_dask._training.source import ArraySource
 
 
@@ -20,6 +27,20 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     The parameters are those of `RVFLDLClassifier` that need no labels. Here `scaling="auto"` is "global",
     which keeps the rows' norms, so that a code alone gives back the input's units.
 
+    Parameters
+    ----------
+    coder : "horseshoe" or "sparse"
+        Dense codes by Algorithm 1, or codes with exact zeros.
+    max_nonzero : int or None
+        The most atoms in a sparse code.
+    noise : float or "auto"
+        The noise's standard deviation in the units of X, at which a sparse code stops. "auto" estimates
+        it for each row; 0 fills the code up to `max_nonzero`.
+    n_rounds : int or "auto"
+        Passes that code the rows and refit the coder's atoms, before the nonlinear atoms are fitted.
+    sparse_output : bool
+        Whether `transform` gives a scipy CSR array.
+
     Attributes
     ----------
     dictionary_ : array of shape (K + r L, n_features)
@@ -28,10 +49,14 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         The linear atoms alone.
     fold_scores_ : array of shape (r, k)
         The mean squared error of each run's and fold's dictionary on held-out rows, in the input's units.
+    round_errors_ : array of shape (rounds,)
+        The mean squared error of the coder's atoms on the training rows after each round.
     n_components_, n_hidden_, n_runs_, scaling_, gamma_, mu1_
         The values used.
-    n_features_in_, feature_names_in_, n_samples_seen_, round_errors_
+    n_features_in_, feature_names_in_, n_samples_seen_
     """
+
+    _rules: ClassVar[dict[str, Rule]] = {**RVFLDLEstimator._rules, "sparse_output": FLAG}
 
     components_ = fitted(lambda self: self.dictionary_[: self.n_components_])
     _n_features_out = fitted(lambda self: self.n_components_)
@@ -53,6 +78,7 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         max_nonzero: int | None = None,
         noise: float | str = "auto",
         n_rounds: int | str = "auto",
+        sparse_output: bool = False,
         image_shape: tuple[int, ...] | None = None,
         nodes: str = "rbf",
         gamma: float | str = "auto",
@@ -80,6 +106,7 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         self.max_nonzero = max_nonzero
         self.noise = noise
         self.n_rounds = n_rounds
+        self.sparse_output = sparse_output
         self.image_shape = image_shape
         self.nodes = nodes
         self.gamma = gamma
@@ -101,9 +128,14 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         """Learn more rows exactly. The coder and the nodes stay as the first call drew them."""
         return self._partial_fit(X, None, None, sample_weight)
 
-    def transform(self, X: Any) -> Array:
-        """The codes x, of shape (n_samples, n_components_)."""
+    def transform(self, X: Any) -> Any:
+        """The codes x, of shape (n_samples, n_components_); a CSR array with `sparse_output`."""
         check_is_fitted(self)
+        if self.sparse_output:
+            return self._apply(partial(restoring.sparse_codes, self._model), X)
+        if isinstance(self._model.coder, SparseCoder) and not is_dask(X):
+            # Filling one dense array at the end is quicker than joining dense blocks.
+            return self._apply(partial(restoring.sparse_codes, self._model), X).toarray()
         return self._apply(self._model.encode, X)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -114,7 +146,63 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
             raise InputError(f"codes must have {self.n_components_} columns, not the shape {codes.shape}")
         return map_rows(self._model.decode, codes if is_dask(codes) else ArraySource(codes))
 
+    def score_samples(self, X: Any) -> Array:
+        """Minus each row's mean squared reconstruction error: the lower, the more novel the row."""
+        check_is_fitted(self)
+        return -self._apply(partial(restoring.squared_errors, self._model), X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the mean squared reconstruction error, so that higher is better."""
+        return float(self.score_samples(X).mean())
+
+    def denoise(self, X: Any, noise: float | str = "auto") -> Array:
+        """Remove white noise, whose standard deviation is `noise` in the units of X.
+
+        "auto" takes the model's own `noise` if it was given one, and otherwise estimates it for each row.
+        """
+        check_is_fitted(self)
+        check_parameters({"noise": noise}, {"noise": NOT_NEGATIVE | AUTO})
+        restoring.require_norms(self._model)
+        return self._apply(partial(restoring.denoise, self._model, noise=noise), X)
+
+    def inpaint(self, X: Any, mask: Any = None) -> Array:
+        """Fill in missing values from the rest of their row. The others come back as they are.
+
+        Parameters
+        ----------
+        X : array, data frame or Dask array of shape (n_samples, n_features)
+        mask : boolean array, true where a value is missing
+            Of X's shape, or one row or image for all samples. By default the NaNs in X are missing.
+        """
+        check_is_fitted(self)
+        restoring.require_norms(self._model)
+        if is_store(X):
+            raise InputError("inpaint takes an array; for a store, use the command `rvfldl inpaint`")
+        if is_dask(X):
+            return _inpaint_lazily(self._model, checked_rows(self, X, reset=False), mask)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+        X = X.toarray() if sparse.issparse(X) else X
+        missing = np.isnan(X) if mask is None else restoring.mask_rows(np.asarray(mask), *X.shape)
+        return map_rows(partial(restoring.fill, self._model), ArraySource(restoring.blanked(X, missing)))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def _inpaint_chunk(X: Array, mask: Array | None, model: Network, block_info: Any = None) -> Array:
+    first_row = block_info[0]["array-location"][0][0]
+    return restoring.fill(model, restoring.blanked(X, np.isnan(X) if mask is None else mask, first_row))
+
+
+def _inpaint_lazily(model: Network, X: Any, mask: Any) -> Any:
+    import dask
+    import dask.array as da
+
+    X = X.rechunk({1: -1})
+    if mask is not None:
+        mask = da.broadcast_to(restoring.mask_rows(da.asarray(mask), *X.shape), X.shape).rechunk(X.chunks)
+    shared = dask.delayed(model, pure=False, traverse=False)
+    meta = np.empty((0, 0), restoring.filled_dtype(model, X.dtype))
+    return da.map_blocks(_inpaint_chunk, X, mask, shared, meta=meta)

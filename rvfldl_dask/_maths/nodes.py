@@ -1,14 +1,16 @@
 """Step 3: random enhancement nodes g(x), functions of the code alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rvfldl_dask._maths.coder import Coder
 from rvfldl_dask._maths.parts import Array, stored
+from rvfldl_dask._maths.scaling import unit_rows
 
 # exp() of anything lower is nothing, and subnormal numbers would slow the products down.
 _LOWEST_EXPONENT = -40
+DIRECTION_GAMMA = 3.0
 
 
 @stored("sigmoid-nodes")
@@ -39,7 +41,10 @@ class SigmoidNodes:
 @stored("rbf-nodes")
 @dataclass(frozen=True)
 class RbfNodes:
-    """g(x) = height * exp(-gamma |e - c|^2), with e the embedded code; times |e| if `scale_by_norm`.
+    """g(x) = height * exp(-gamma |e - c|^2), with e the embedded code.
+
+    With `scale_by_norm`, a node sees only the direction e / |e| and is multiplied by |e|, so that it grows
+    with the code as a linear atom does.
 
     `centres`, of shape (L, m), are kept relative to `origin`, so that the distances round little.
     """
@@ -58,8 +63,9 @@ class RbfNodes:
         return coder.embed(codes)
 
     def activate(self, inputs: Array, out: Array | None = None) -> Array:
+        points = unit_rows(inputs) if self.scale_by_norm else inputs
         # One product gives the whole exponent, as two more columns carry the squared norms.
-        left = _with_norms(inputs - self.origin.astype(inputs.dtype), 2 * self.gamma, -self.gamma, 1.0)
+        left = _with_norms(points - self.origin.astype(inputs.dtype), 2 * self.gamma, -self.gamma, 1.0)
         right = _with_norms(self.centres.astype(inputs.dtype, copy=False), 1.0, -self.gamma, 1.0)
         right[:, -2:] = right[:, :-3:-1] + np.array([0, np.log(self.height)], inputs.dtype)
         out = np.matmul(left, right.T, out=out)
@@ -85,6 +91,18 @@ def _with_norms(points: Array, factor: float, norm_factor: float, constant: floa
 def draw_sigmoid_nodes(n_components: int, n_hidden: int, rng: np.random.Generator) -> SigmoidNodes:
     """Weights and biases from N(0, 1), as in the paper."""
     return SigmoidNodes(rng.standard_normal((n_components, n_hidden)), rng.standard_normal(n_hidden))
+
+
+def direction_nodes(codes: Array, points: Array, centres: Array, gamma: float) -> RbfNodes:
+    """Nodes for reconstructing from sparse codes, given pilot codes, their embeddings and embedded centres.
+
+    They are made a tenth the size of the codes, so that the penalty that they need spares the linear atoms.
+    """
+    directions = unit_rows(points)
+    origin = directions.mean(axis=0)
+    nodes = RbfNodes(unit_rows(centres) - origin, origin, gamma / total_variance(directions), True)
+    ratio = total_variance(codes) / codes.shape[1] / total_variance(nodes.activate(points[-512:]))
+    return replace(nodes, height=0.1 * float(np.sqrt(ratio * len(nodes))))
 
 
 def total_variance(points: Array) -> float:

@@ -37,6 +37,8 @@ class SparseCoder:
     cost : twice the log odds against an atom, which stands for the global scale tau
     look_ahead : atoms tried beyond a code's end, so that pruning can undo early greedy mistakes
     shrinkage, damping : the prior's pull towards zero, in units of the noise variance and of the row's error
+    slab : with masks, a ridge on the support (the regularised horseshoe's), in units of the noise's share
+        of the row's energy
     """
 
     atoms: Array
@@ -46,6 +48,7 @@ class SparseCoder:
     look_ahead: int = 4
     shrinkage: float = 1.0
     damping: float = 0.0
+    slab: float = 0.0
 
     @property
     def n_components(self) -> int:
@@ -87,7 +90,14 @@ class SparseCoder:
         cap = max(1, min(self.max_nonzero or n_atoms, n_atoms, int(n_features * share)))
         eps = float(np.finfo(rows.dtype).eps)
         settings = kernel.Settings(
-            self.cost, cap, share, self.look_ahead, self.shrinkage, self.damping, 8 * eps, eps**0.5
+            float(self.cost),
+            cap,
+            share,
+            self.look_ahead,
+            float(self.shrinkage),
+            self.damping,
+            8 * eps,
+            eps**0.5,
         )
         work = kernel.workspace(settings, n_atoms, rows.dtype)
         out = kernel.Codes(
@@ -113,8 +123,12 @@ class SparseCoder:
                 block, counts = np.where(mask, block, 0), mask.sum(axis=1)
                 lengths = mask.astype(rows.dtype) @ squares
             norms = _norms(block)
+            units = np.where(norms > 0, norms, 1)
+            if seen is not None:
+                # An atom that lies mostly under the mask could otherwise take a huge coefficient.
+                lengths += (self.slab * counts * (np.maximum(noise[at], 0) / units) ** 2)[:, None]
             overlaps = block @ atoms.T
-            overlaps /= np.where(norms > 0, norms, 1).astype(rows.dtype)[:, None]
+            overlaps /= units.astype(rows.dtype)[:, None]
             part = kernel.Codes(*(column[at] for column in out))
             levels = noise[at].astype(np.float64)
             kernel.code_rows(overlaps, norms, levels, lengths, gram, mask, counts, settings, work, part)

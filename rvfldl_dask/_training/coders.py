@@ -29,7 +29,10 @@ def draw_coder(
     rng: np.random.Generator,
     executor: Executor,
 ) -> tuple[Coder, tuple[float, ...]]:
-    """Return the coder, and the reconstruction error after each round of refitting its atoms."""
+    """Return the coder, and the reconstruction error after each round of refitting its atoms.
+
+    The errors are in the input's units, unless the scaling gives each column a factor of its own.
+    """
     if settings.coder == "patch":
         from rvfldl_dask._training.patches import draw_patch_coder
 
@@ -54,6 +57,8 @@ def draw_coder(
         spans = [span for span, _ in rows.spans(executor.slots)]
         scaled = scale(sample.rows.X[: max(1000, 2**23 // anchors.shape[1])])
         coder, errors = learn_coder(coder, scaled, spans, scale, executor, settings.n_rounds, rng)
+        if scaler.factor.shape == (1,):
+            errors = tuple(error / float(scaler.factor[0]) ** 2 for error in errors)
     if settings.sample_codes:
         coder = with_sampling(coder, settings.sigma2, settings.tau, settings.seed)
     return coder, errors
