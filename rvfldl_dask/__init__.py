@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rvfldl_dask._estimators.dictionary import RVFLDictionaryLearning
     from rvfldl_dask._estimators.loading import load_model
     from rvfldl_dask._estimators.margin import GEBDDLClassifier, SVGDLClassifier
+    from rvfldl_dask._estimators.sparse_encode import sparse_encode
 
 __all__ = [
     "ClusterError",
@@ -28,6 +29,7 @@ __all__ = [
     "StorageError",
     "__version__",
     "load_model",
+    "sparse_encode",
 ]
 
 # Imported on first use, so that the command line starts without scikit-learn.
@@ -37,6 +39,7 @@ _LAZY = {
     "RVFLDictionaryLearning": "dictionary",
     "SVGDLClassifier": "margin",
     "load_model": "loading",
+    "sparse_encode": "sparse_encode",
 }
 
 

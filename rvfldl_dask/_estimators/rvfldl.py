@@ -47,7 +47,7 @@ class RVFLDLEstimator(Estimator):
         "eta": POSITIVE,
         "sample_codes": FLAG,
         "max_nonzero": integer(1) | NONE,
-        "noise": POSITIVE | AUTO,
+        "noise": rules.NOT_NEGATIVE | AUTO,
         "n_rounds": integer(0) | AUTO,
         "nodes": one_of("rbf", "sigmoid"),
         "gamma": POSITIVE | AUTO,

@@ -1,5 +1,7 @@
 """Step 5: the ridge solves for the dictionary (eq. 4.3) and the classifier (eq. 4.6), by Cholesky."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +48,7 @@ def penalised_diagonal(sums: Sums, intercept: bool) -> Array:
     return diagonal[:-1] if intercept else diagonal
 
 
-def factorise(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -> Array:
+def _factorise(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -> Array:
     """The Cholesky factor of a packed Gram matrix plus the penalty, which spares the intercept."""
     square = unpack(gram.astype(dtype, copy=False))
     penalised = np.arange(len(square) - intercept)
@@ -54,13 +56,19 @@ def factorise(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) ->
     return cholesky_in_place(square)
 
 
+def quick_factor(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -> Array:
+    """The factor in `dtype`; in float64 if the penalty is too near the noise floor for that."""
+    if penalty > 4 * noise_floor(packed_diagonal(gram)[: -1 if intercept else None], dtype):
+        with suppress(np.linalg.LinAlgError):
+            return _factorise(gram, penalty, intercept, dtype)
+    return _factorise(gram, penalty, intercept, np.float64)
+
+
 def solve_dictionary(sums: Sums, mu1: float, shift: Array | None, dtype: DTypeLike) -> Layer:
-    """Eq. 4.3: D1 = (X1'X1 + mu1 I)^-1 X1'Y, in `dtype` where that is accurate enough to factorise."""
+    """Eq. 4.3: D1 = (X1'X1 + mu1 I)^-1 X1'Y, in `dtype`."""
     assert sums.cross is not None and sums.energy is not None
-    try:
-        factor = factorise(sums.gram, mu1, shift is not None, dtype)
-    except np.linalg.LinAlgError:
-        factor = _exact_factor(sums, mu1, "mu1", shift is not None)
+    with _naming("mu1", mu1):
+        factor = quick_factor(sums.gram, mu1, shift is not None, dtype)
     solution = np.empty((len(factor), len(sums.energy)), dtype)
     step = max(1024, _SOLVED_VALUES // len(factor))
     for start in range(0, solution.shape[1], step):
@@ -72,12 +80,15 @@ def solve_dictionary(sums: Sums, mu1: float, shift: Array | None, dtype: DTypeLi
 def solve_classifier(sums: Sums, mu2: float, shift: Array | None) -> Layer:
     """Eq. 4.6: W = (X1'X1 + mu2 I)^-1 X1'H, in float64."""
     assert sums.by_class is not None
-    return _layer(cholesky_solve(_exact_factor(sums, mu2, "mu2", shift is not None), sums.by_class), shift)
+    with _naming("mu2", mu2):
+        factor = _factorise(sums.gram, mu2, shift is not None, np.float64)
+    return _layer(cholesky_solve(factor, sums.by_class), shift)
 
 
-def _exact_factor(sums: Sums, penalty: float, name: str, intercept: bool) -> Array:
+@contextmanager
+def _naming(name: str, penalty: float) -> Iterator[None]:
     try:
-        return factorise(sums.gram, penalty, intercept, np.float64)
+        yield
     except np.linalg.LinAlgError:
         raise InputError(f"{name} = {penalty:g} is lost in the rounding of the sums; raise it") from None
 

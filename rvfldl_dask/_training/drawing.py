@@ -8,9 +8,16 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Held, job
 from rvfldl_dask._maths.coder import Coder
 from rvfldl_dask._maths.features import EnhancedCodes
-from rvfldl_dask._maths.nodes import Nodes, RbfNodes, draw_sigmoid_nodes, total_variance
+from rvfldl_dask._maths.nodes import (
+    DIRECTION_GAMMA,
+    Nodes,
+    RbfNodes,
+    direction_nodes,
+    draw_sigmoid_nodes,
+    total_variance,
+)
 from rvfldl_dask._maths.parts import Array, stored
-from rvfldl_dask._maths.pilot import best_gamma
+from rvfldl_dask._maths.pilot import TRAINING_SHARE, best_gamma
 from rvfldl_dask._maths.ridge import noise_floor
 from rvfldl_dask._maths.rows import Block, block_rows
 from rvfldl_dask._maths.sample import Folds, Lottery, Sample
@@ -75,20 +82,19 @@ def draw_map(
     if sizes.n_hidden and settings.nodes == "sigmoid":
         nodes = [draw_sigmoid_nodes(coder.n_components, sizes.n_hidden, node_rng) for _ in nodes]
     elif sizes.n_hidden:
-        points = coder.embed(codes)
-        by_norm = settings.coder == "sparse" and not settings.labelled
+        points, centres = coder.embed(codes), coder.embed(_encode(anchors, scaler, coder, dtype))
+        choices = _choose_centres(len(centres), sizes, node_rng)
         if settings.gamma != "auto":
             gamma = float(settings.gamma)
+        elif settings.sparse_learner:
+            gamma = DIRECTION_GAMMA
         elif can_try:
-            targets = _targets(pilot, scaler)
-            n_centres = min(_PILOT_CENTRES, sizes.n_hidden)
-            gamma, _ = best_gamma(points, codes, targets, pilot.weights, n_centres, gamma, by_norm)
-        origin = points.mean(axis=0)
-        centres = coder.embed(_encode(anchors, scaler, coder, dtype)) - origin
-        choices = _choose_centres(len(centres), sizes, node_rng)
-        drawn_rbf = [RbfNodes(centres[at], origin, gamma / total_variance(points), by_norm) for at in choices]
-        height = _height(codes, drawn_rbf[0].activate(points[-512:])) if by_norm else 1.0
-        nodes = [replace(own, height=height) for own in drawn_rbf]
+            gamma = _choose_gamma(pilot, scaler, codes, points, sizes.n_hidden, gamma)
+        if settings.sparse_learner:
+            nodes = [direction_nodes(codes, points, centres[at], gamma) for at in choices]
+        else:
+            origin, sharpness = points.mean(axis=0), gamma / total_variance(points)
+            nodes = [RbfNodes(centres[at] - origin, origin, sharpness) for at in choices]
 
     shifts: list[Array | None] = []
     for drawn in nodes:
@@ -112,7 +118,7 @@ def _targets(pilot: Block, scaler: Scaler) -> Array:
 def _try_scaling(pilot: Block, scaling: str) -> tuple[float, float]:
     scaler = fit_scaler(scaling, pilot.X)
     points = scaler.apply(pilot.X, np.float32)
-    return best_gamma(points, None, _targets(pilot, scaler), pilot.weights, _PILOT_CENTRES)
+    return best_gamma(points, None, _targets(pilot, scaler), pilot.weights, _PILOT_CENTRES // 2)
 
 
 def _choose_scaling(pilot: Block, settings: Settings, can_try: bool, executor: Executor) -> tuple[str, float]:
@@ -132,6 +138,15 @@ def _choose_scaling(pilot: Block, settings: Settings, can_try: bool, executor: E
     return _SCALINGS_TRIED[best], results[best][0]
 
 
+def _choose_gamma(
+    pilot: Block, scaler: Scaler, codes: Array, points: Array, n_hidden: int, start: float
+) -> float:
+    n_centres = min(_PILOT_CENTRES, n_hidden, int(TRAINING_SHARE * len(pilot)))
+    gamma, _ = best_gamma(points, codes, _targets(pilot, scaler), pilot.weights, n_centres, start)
+    # More centres lie closer together, and do best with somewhat sharper nodes.
+    return gamma * (n_hidden / n_centres) ** 0.25
+
+
 def _encode(X: Array, scaler: Scaler, coder: Coder, dtype: str) -> Array:
     step = block_rows(X.shape[1])
     return np.concatenate(
@@ -146,15 +161,8 @@ def _choose_centres(n_anchors: int, sizes: Sizes, rng: np.random.Generator) -> l
     return [np.sort(np.roll(order, -draw * step)[: sizes.n_hidden]) for draw in range(sizes.n_draws)]
 
 
-def _height(codes: Array, hidden: Array) -> float:
-    """Make nodes a tenth the size of the codes, so that the penalty that they need spares the linear atoms."""
-    return 0.1 * float(
-        np.sqrt(total_variance(codes) / codes.shape[1] / (total_variance(hidden) / hidden.shape[1]))
-    )
-
-
 def _dtype_for_penalties(settings: Settings, dtype: str, diagonal: Array) -> str:
-    """A penalty that the user set is honoured in float64, or refused, if float32's rounding would drown it."""
+    """A set penalty that float32's rounding would drown is honoured in float64, or refused."""
     floor = noise_floor(diagonal, dtype)
     for name, penalty in settings.fixed_penalties().items():
         if dtype == "float32" and settings.dtype == "auto" and penalty < 2 * floor:

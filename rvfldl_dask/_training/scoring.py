@@ -55,10 +55,16 @@ class HeldOut:
         }
         return self.temperature(outputs, rows), report
 
-    def temperature(self, scores: Array, rows: Block) -> float:
+    def weighted(self, rows: Block) -> Block:
+        """With the class weights applied."""
         if rows.labels is None or self._class_weights is None:
+            return rows
+        return replace(rows, weights=rows.weights * self._class_weights[rows.labels])
+
+    def temperature(self, scores: Array, rows: Block) -> float:
+        if rows.labels is None:
             return 1.0
-        weights = rows.weights * self._class_weights[rows.labels]
+        weights = self.weighted(rows).weights
         return fit_temperature(scores, rows.labels, weights if weights.any() else rows.weights)
 
     def score(self, outputs: Array, rows: Block) -> float | None:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rvfldl_dask._maths.pilot import TRAINING_SHARE
-
 SVC_MAX_SAMPLES = 200_000
+_FEWEST_ROWS_FOR_FOLDS = 20
 _SMALL_JOB = 2e10  # floating-point operations that take well under a second even in float64
 
 
@@ -57,6 +56,11 @@ class Settings:
     svc_label_codes: bool = False
     class_weight: Any = None
 
+    @property
+    def sparse_learner(self) -> bool:
+        """Whether the nodes only refine a reconstruction from sparse codes, which few of them do."""
+        return self.coder == "sparse" and not self.labelled
+
     def fixed_penalties(self) -> dict[str, float]:
         """The penalties in use that the user has set."""
         used = {"mu1": self.fit_dictionary, "mu2": self.labelled}
@@ -95,7 +99,9 @@ def choose_sizes(settings: Settings, n_features: int, n_candidates: int | None =
     if n_components == "auto":
         n_components = int(np.clip(n_features // 3, min(450, 8 * n_features), 2000))
     if n_hidden == "auto":
-        n_hidden = n_components if settings.nodes == "sigmoid" else 4000
+        n_hidden = n_components if settings.nodes == "sigmoid" else 2000 if settings.sparse_learner else 4000
+    if n_runs == "auto" and settings.sparse_learner:
+        n_runs = 1
     sampled_atoms = settings.atoms == "samples" and settings.coder != "patch"
     if n_candidates is not None:
         n_components = min(n_components, n_candidates) if sampled_atoms else n_components
@@ -112,7 +118,7 @@ def choose_sizes(settings: Settings, n_features: int, n_candidates: int | None =
 
 def candidates(n_distinct: int) -> int:
     """How many of the distinct rows may be atoms and centres, leaving the rest to the folds."""
-    return n_distinct if n_distinct < 8 else int(TRAINING_SHARE * n_distinct)
+    return n_distinct if n_distinct < _FEWEST_ROWS_FOR_FOLDS else int(0.7 * n_distinct)
 
 
 def first_dtype(settings: Settings, sizes: Sizes, n_samples: int, n_features: int) -> str:

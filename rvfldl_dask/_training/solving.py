@@ -1,22 +1,27 @@
 """From sums to a model: choose the penalties, fan out the r x k solves, average, score and calibrate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Held, Job, job, tree_sum
+from rvfldl_dask._maths.features import EnhancedCodes
 from rvfldl_dask._maths.lapack import packed_diagonal
 from rvfldl_dask._maths.network import Network
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.penalties import Penalties, choose_penalties
 from rvfldl_dask._maths.ridge import Layer, noise_floor, solve_classifier, solve_dictionary, stack_layers
+from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._maths.scaling import Scaler
 from rvfldl_dask._maths.sums import FoldSums
 from rvfldl_dask._training.drawing import RandomMap, drowned
 from rvfldl_dask._training.scoring import HeldOut, score_fold
 from rvfldl_dask._training.settings import Settings
+
+_JUDGED_ROWS = 2500
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,16 @@ def members(settings: Settings, n_draws: int) -> list[Member]:
     return [Member(draw, fold, draw) for draw in range(n_draws) for fold in range(k)]
 
 
-def _penalties(sums: FoldSums, settings: Settings, dtype: str) -> Penalties:
+def _enhanced(rows: Block, scaler: Scaler, features: EnhancedCodes, dtype: str) -> Block:
+    """Rows as the pass summed them."""
+    x1 = features.enhance(features.coder.encode(scaler.apply(rows.X, dtype)))
+    if features.shift is not None:
+        x1 = np.hstack([x1 - features.shift.astype(dtype), np.ones((len(x1), 1), dtype)])
+    return replace(rows, X=x1)
+
+
+def _penalties(sums: FoldSums, random_map: RandomMap, by_fold: list[Block], settings: Settings) -> Penalties:
+    dtype = random_map.dtype
     present = [group for group in sums.groups if group is not None]
     if not present:
         raise InputError("no rows are left to learn from: the class weights are zero for all of them")
@@ -53,12 +67,22 @@ def _penalties(sums: FoldSums, settings: Settings, dtype: str) -> Penalties:
             raise InputError(drowned(name, penalty, floor))
     if len(fixed) == settings.fit_dictionary + settings.labelled:
         return Penalties(fixed.get("mu1", np.nan), fixed.get("mu2", np.nan))
-    return choose_penalties(sums, fixed.get("mu1"), fixed.get("mu2"), intercept, dtype, settings.labelled)
+
+    def held_rows(fold: int) -> Block:
+        return _enhanced(by_fold[fold], random_map.scaler, random_map.features(0), dtype)
+
+    given = (fixed.get("mu1"), fixed.get("mu2"))
+    return choose_penalties(sums, held_rows if settings.labelled else None, *given, intercept, dtype)
 
 
-def find_penalties(sums: Held, settings: Settings, dtype: str, executor: Executor) -> Penalties:
+def find_penalties(
+    sums: Held, random_map: RandomMap, held_out: HeldOut, settings: Settings, executor: Executor
+) -> Penalties:
     """One search, on the first draw's sums, serves all runs."""
-    return executor.run([job("choose-penalties", _penalties, sums, settings, dtype)], "Choosing penalties")[0]
+    first_draw = replace(random_map, nodes=random_map.nodes[:1], shifts=random_map.shifts[:1])
+    rows = [held_out.weighted(own[: _JUDGED_ROWS * settings.labelled]) for own in held_out.rows]
+    search = job("choose-penalties", _penalties, sums, first_draw, rows, settings)
+    return executor.run([search], "Choosing penalties")[0]
 
 
 def _dictionary(sums: FoldSums, fold: int | None, mu1: float, shift: Array | None, dtype: str) -> Layer:

@@ -1,9 +1,7 @@
 """Training from start to end, and learning more rows with the same random map."""
 
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +19,7 @@ from rvfldl_dask._training.scoring import HeldOut, keep_held_out
 from rvfldl_dask._training.settings import Settings, Sizes, candidates, choose_sizes, first_dtype
 from rvfldl_dask._training.solving import find_penalties, members, solve
 from rvfldl_dask._training.source import Portions, Source, by_batch
+from rvfldl_dask._training.stopwatch import Stopwatch
 from rvfldl_dask._training.summing import Recipe, Resumable, sum_rows
 from rvfldl_dask._training.survey import Survey, first_survey, held_out_size, survey
 from rvfldl_dask._training.svc_head import add_svc_head
@@ -50,17 +49,6 @@ class Trained:
     facts: dict[str, Any]
 
 
-@dataclass
-class _Stopwatch:
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    @contextmanager
-    def __call__(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
-
-
 def make_plan(
     source: Source, settings: Settings, sizes: Sizes | None = None, dtype: str | None = None
 ) -> Plan:
@@ -78,7 +66,7 @@ def make_plan(
 
 def train(source: Source, settings: Settings, executor: Executor, checkpoint: str | None = None) -> Trained:
     """Draw a random map, sum all rows and solve."""
-    plan, clock = make_plan(source, settings), _Stopwatch()
+    plan, clock = make_plan(source, settings), Stopwatch()
     plan.lanes(executor)
     rows, d, classes = by_batch(source, settings.decay), source.n_features, source.classes
     with clock("sample"):
@@ -117,7 +105,7 @@ def learn_more(
 
     With `keep` = 0 only the map remains, and the classes are the source's.
     """
-    clock, random_map = _Stopwatch(), state.random_map
+    clock, random_map = Stopwatch(), state.random_map
     old_sums: list[Job | Held] = [Held(sums, "earlier-sums") for sums in state.sums if keep]
     old_sample, classes, weights = state.sample.scaled(keep), state.classes, state.class_weights
     moved = None
@@ -161,7 +149,7 @@ def solve_again(state: State, settings: Settings, executor: Executor) -> Trained
     """Solve the kept sums with other penalties. No row is read."""
     sums = [Held(sums, "sums") for sums in state.sums]
     n_runs = members(settings, len(sums))[-1].run + 1
-    return _finish(state, sums, Portions(()), settings, n_runs, executor, None, _Stopwatch())
+    return _finish(state, sums, Portions(()), settings, n_runs, executor, None, Stopwatch())
 
 
 def _add_earlier(
@@ -191,12 +179,12 @@ def _resumable(url: str | None, rows: Portions, state: State, settings: Settings
 
 def _finish(
     state: State, sums: Sequence[Held], rows: Portions, settings: Settings, n_runs: int, executor: Executor,
-    lanes: int | None, clock: _Stopwatch,
+    lanes: int | None, clock: Stopwatch,
 ) -> Trained:  # fmt: skip
     random_map = state.random_map
     held_out = HeldOut(state.sample, random_map.folds, state.class_weights)
     with clock("penalties"):
-        penalties = find_penalties(sums[0], settings, random_map.dtype, executor)
+        penalties = find_penalties(sums[0], random_map, held_out, settings, executor)
     with clock("solve"):
         if settings.algorithm == "listing":
             recipe, again = (

@@ -28,7 +28,7 @@ def _plain(label: Any) -> Any:
 
 
 def evaluate(model: Any, source: Source, executor: Executor, known_only: bool = False) -> dict[str, Any]:
-    """Return JSON values. Rows of a class that the model lacks count as wrong, or with `known_only` not at all."""
+    """Return JSON values. Rows of an unknown class count as wrong, or with `known_only` not at all."""
     model._check_columns(source)
     if not model._labelled:
         from rvfldl_dask._workflow.quality import evaluate_reconstruction
