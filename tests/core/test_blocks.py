@@ -1,0 +1,105 @@
+"""Properties of the block steps and their merges."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from rvfldl_dask import StorageError
+from rvfldl_dask._maths import lapack
+from rvfldl_dask._maths.features import EnhancedCodes
+from rvfldl_dask._maths.horseshoe import draw_horseshoe
+from rvfldl_dask._maths.parts import flatten, rebuild
+from rvfldl_dask._maths.rows import Block, identities, join, rebatch
+from rvfldl_dask._maths.sample import Folds, Lottery
+from rvfldl_dask._maths.scaling import SCALINGS, fit_scaler
+from rvfldl_dask._maths.sums import Accumulator
+from rvfldl_dask._training.source import ArraySource
+from rvfldl_dask._training.survey import survey_span
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@given(seeds, st.integers(1, 60), st.integers(1, 40), st.integers(1, 25))
+def test_sums_do_not_depend_on_the_blocks(seed, n, d, size):
+    rng = np.random.default_rng(seed)
+    rows = Block(rng.normal(size=(n, d)), rng.integers(3, size=n), rng.uniform(0.1, 2, n))
+    features = EnhancedCodes(
+        draw_horseshoe(rng.normal(size=(8, d)), 0.01, 1, 0.01, rng), None, rng.normal(size=8)
+    )
+    parts = []
+    for span in rows.split(2 * size):
+        accumulator = Accumulator(features, 2, 3, True, "float64")
+        for block in span.split(size):
+            accumulator.add(1, block.X, block.labels, block.weights)
+        parts.append(accumulator.result())
+    sums = sum(parts[1:], parts[0]).without(0)
+    x1 = np.column_stack([features.coder.encode(rows.X) - features.shift, np.ones(n)])
+    weighted = x1.T * rows.weights
+    assert_allclose(lapack.unpack(sums.gram), np.tril(weighted @ x1), atol=1e-9)
+    assert_allclose(sums.cross.multiplied(np.float64), weighted @ rows.X, atol=1e-9)
+    assert_allclose(sums.by_class, weighted @ np.eye(3)[rows.labels], atol=1e-9)
+    assert sums.n_rows == n
+
+
+@given(seeds, st.integers(1, 200), st.integers(1, 30), st.integers(1, 50))
+def test_the_sample_depends_on_neither_order_nor_spans(seed, n, size, span_rows):
+    rng = np.random.default_rng(seed)
+    X, labels = rng.integers(6, size=(n, 2)), rng.integers(2, size=n)
+
+    def sample(order, span_rows):
+        spans = ArraySource(X[order], labels[order]).spans(1, span_rows)
+        parts = [survey_span(span.value, 1.0, Lottery(seed), size, 2) for span in spans]
+        return sum(parts[1:], parts[0]).sample.rows
+
+    whole, pieces = sample(np.arange(n), n), sample(rng.permutation(n), span_rows)
+    for name in ("X", "labels", "weights"):
+        assert_array_equal(getattr(whole, name), getattr(pieces, name))
+    copies = [
+        ((row == X).all(axis=1) & (labels == label)).sum()
+        for row, label in zip(whole.X, whole.labels, strict=True)
+    ]
+    assert_array_equal(whole.weights, copies)
+
+
+def test_folds_are_even_and_ignore_the_dtype():
+    X = np.random.default_rng(0).integers(256, size=(30_000, 5)).astype(np.uint8)
+    assert_array_equal(identities(X), identities(X.astype(np.float64)))
+    tickets = Lottery(3).tickets(X)
+    groups = Folds(Lottery(3), 3, np.sort(tickets)[:300]).groups(tickets)
+    assert_allclose(np.bincount(groups), [9900, 9900, 9900, 300], rtol=0.03)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=8).filter(sum), st.integers(1, 12))
+def test_rebatching_keeps_every_row_in_order(lengths, size):
+    pieces = np.split(np.arange(sum(lengths))[:, None], np.cumsum(lengths)[:-1])
+    blocks = list(rebatch((Block(X, None, np.ones(len(X))) for X in pieces), size))
+    assert_array_equal(join(blocks).X[:, 0], np.arange(sum(lengths)))
+    assert {len(block) for block in blocks[:-1]} <= {size}
+
+
+@given(seeds, st.integers(1, 30), st.integers(1, 5), st.sampled_from([np.float32, np.float64]))
+def test_lapack_agrees_with_numpy(seed, width, columns, dtype):
+    rng = np.random.default_rng(seed)
+    rows, right = rng.normal(size=(4 * width + 5, width)).astype(dtype), rng.normal(size=(width, columns))
+    gram = rows.T.astype(float) @ rows
+    packed = lapack.packed_gram(rows, np.empty((width, width), dtype, order="F"))
+    assert_allclose(lapack.packed_diagonal(packed), np.diag(gram), rtol=1e-5)
+    assert_allclose(lapack.symmetric_product(lapack.unpack(packed), right), gram @ right, atol=1e-3)
+    solution = lapack.cholesky_solve(lapack.cholesky_in_place(lapack.unpack(packed)), right)
+    assert_allclose(solution, np.linalg.solve(gram, right), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SCALINGS if kind != "unit"])
+def test_scalings_can_be_undone(kind):
+    X = np.random.default_rng(0).normal(size=(50, 4)) * [1e-3, 1, 1e5, 0] + [0, 1e6, 0, 7]
+    scaler = fit_scaler(kind, X)
+    assert_allclose(scaler.undo(scaler.apply(X)), X, rtol=1e-9)
+
+
+def test_only_known_parts_are_saved_or_built():
+    with pytest.raises(StorageError, match="cannot store"):
+        flatten({"a": object()}, {})
+    with pytest.raises(StorageError, match="unknown kind 'later-coder'"):
+        rebuild({"part": "later-coder", "fields": {}}, {})
