@@ -12,6 +12,7 @@ _CLASSIFIER, _LEARNER = "RVFLDLClassifier", "RVFLDictionaryLearning"
 _PAPER = {
     "n_components": 450,
     "n_runs": 3,
+    "n_rounds": 0,
     "scaling": "unit",
     "atoms": "gaussian",
     "nodes": "sigmoid",
@@ -25,13 +26,13 @@ _PAPER = {
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "default": {_CLASSIFIER: {}, _LEARNER: {}},
     "paper": {
-        _CLASSIFIER: {**_PAPER, "mu2": 0.2, "mu3": 0.1, "head": "svc"},
+        _CLASSIFIER: {**_PAPER, "mu2": 0.2, "mu3": 0.1, "head": "svc", "svc_coef0": 0.0},
         _LEARNER: {**_PAPER, "scaling": "global", "averaging": "stack"},
     },
     "image": {
         _CLASSIFIER: {"coder": "patch", "n_hidden": 3000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False}
     },
-    "sparse": {_LEARNER: {"coder": "sparse", "n_runs": 1}},
+    "sparse": {_LEARNER: {"coder": "sparse"}},
     "svgdl": {"SVGDLClassifier": {}},
     "gebddl": {"GEBDDLClassifier": {}},
 }
