@@ -31,6 +31,8 @@ _LOCAL_CONFIG = {
     # A large factorisation holds the GIL, and so the heartbeat, for minutes. Here a death closes a socket.
     "distributed.scheduler.worker-ttl": None,
     "distributed.worker.profile.interval": "100ms",
+    # Dask's value makes malloc map every temporary array afresh, which costs a page fault for each 4 kB.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
 # The process's memory is the driver's too, so pausing or spilling on account of it would free nothing.
 _IN_PROCESS_CONFIG = {"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False}

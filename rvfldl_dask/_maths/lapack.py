@@ -42,11 +42,11 @@ def _call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
     return int(boxes[-1][0])
 
 
-def packed_gram(rows: Array, square: Array) -> Array:
-    """Return rows' @ rows, packed. `square` is scratch space of shape (width, width), in Fortran order."""
+def packed_gram(rows: Array, square: Array, packed: Array | None = None) -> Array:
+    """Return rows' @ rows, in `packed` if given. `square` is (width, width) scratch space in Fortran order."""
     n, width = rows.shape
     _call("syrk", rows.dtype, b"L", b"N", width, n, 1.0, rows.T, width, 0.0, square, width)
-    packed = np.empty(width * (width + 1) // 2, rows.dtype)
+    packed = np.empty(width * (width + 1) // 2, rows.dtype) if packed is None else packed
     _call("trttp", rows.dtype, b"L", width, square, width, packed, 0)
     return packed
 

@@ -137,26 +137,25 @@ class Accumulator:
         self._width = features.width + (features.shift is not None)
         # Reused for every block: fresh arrays of this size cost as much in page faults as a small product.
         self._square = np.empty((self._width, self._width), dtype, order="F")
+        self._packed = np.empty(self._width * (self._width + 1) // 2, dtype)
         self._enhanced = np.empty((0, self._width), dtype)
+        self._product: Array | None = None
 
     def add(self, group: int, rows: Array, labels: Array | None, weights: Array) -> None:
         x1, roots = self._enhance(rows, labels), np.sqrt(weights).astype(rows.dtype)
         if (weights != 1).any():
             x1 *= roots[:, None]
             rows = rows * roots[:, None]
-        gram, old = packed_gram(x1, self._square), self._groups[group]
+        gram, old = packed_gram(x1, self._square, self._packed), self._groups[group]
         cross = energy = by_class = None
         if self._cross:
-            cross = Cross(None, ((x1, rows),)) if old is None else old.cross + Cross(None, ((x1, rows),))  # type: ignore[operator]
-            cross = cross.compact()
-            if cross.factors:  # they keep the buffer
-                self._enhanced = self._enhanced[:0].copy()
+            cross = self._add_cross(old.cross if old else None, x1, rows)
             energy = np.einsum("ij,ij->j", rows, rows).astype(np.float64)
         if labels is not None and self._n_classes:
             one_hot = sparse.csc_array((roots, labels, np.arange(len(x1) + 1)), (self._n_classes, len(x1)))
             by_class = (one_hot @ x1).T.astype(np.float64)
         if old is None:
-            gram = gram.astype(np.float64, copy=False)
+            gram = gram.astype(np.float64)
             self._groups[group] = Sums(len(x1), float(weights.sum()), gram, cross, energy, by_class)
             return
         self._groups[group] = Sums(
@@ -170,6 +169,16 @@ class Accumulator:
 
     def result(self) -> FoldSums:
         return FoldSums(tuple(self._groups))
+
+    def _add_cross(self, old: Cross | None, x1: Array, rows: Array) -> Cross:
+        if old is not None and old.dense is not None:
+            self._product = np.matmul(x1.T, rows, out=self._product)
+            np.add(old.dense, self._product, out=old.dense)
+            return old
+        earlier = () if old is None else old.factors
+        cross = Cross(None, (*earlier, (x1, rows))).compact()
+        # x1 is a view of the buffer, and a view would keep the whole buffer alive for a few rows.
+        return Cross(None, (*earlier, (x1.copy(), rows.copy()))) if cross.factors else cross
 
     def _enhance(self, rows: Array, labels: Array | None) -> Array:
         if len(self._enhanced) < len(rows):

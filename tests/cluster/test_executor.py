@@ -46,7 +46,8 @@ def test_run_gives_results_in_order(executor):
 
 def test_hold_keeps_only_the_root_and_only_while_it_is_referenced(executor):
     [held] = executor.hold([tree_sum("add", [job("part", abs, -number) for number in range(9)])])
-    until(lambda: stored_keys(executor) == {held.value.key})
+    root = held.value.key
+    until(lambda: stored_keys(executor) == {root})
     assert executor.run([job("double", operator.mul, held, 2), held]) == [72, 36]
     assert list(executor.stream([job("double", operator.mul, held, 2)])) == [72]
     del held

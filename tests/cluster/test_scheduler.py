@@ -87,7 +87,7 @@ def test_worker_with_many_threads_gives_each_job_one_blas_thread(programs):
 def test_workers_paused_for_memory_are_an_error(programs):
     programs.add_worker("--memory-limit", "10MB")
     with connect(programs) as executor:
-        until(lambda: not executor.client.scheduler_info()["workers"].popitem()[1]["status"] == "running")
+        until(lambda: executor.client.scheduler_info()["workers"].popitem()[1]["status"] == "paused")
         executor.watch.timeout = 2
         with pytest.raises(ClusterError, match="paused because its memory is nearly full"):
             executor.run([job("pid", cluster_jobs.pid)])
