@@ -1,4 +1,4 @@
-"""The paper's equations in plain float64 numpy, samples as columns. Only the random draws come from a model."""
+"""The paper's equations in plain float64, samples as columns. Only the random draws come from a model."""
 
 import numpy as np
 from numpy.linalg import inv

@@ -11,7 +11,7 @@ from rvfldl_dask._errors import InputError
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("train", help="train a model on a store")
     parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
-    parser.add_argument("model", metavar="MODEL", help="a new folder or URL for the model")
+    parser.add_argument("model", metavar="MODEL", help="a new folder or URL for the model, or a registry")
     parser.add_argument(
         "--preset", default="default", metavar="NAME", help="default, paper, image, sparse, svgdl or gebddl"
     )
@@ -29,7 +29,9 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("update", help="learn the rows appended since a model was trained")
     parser.add_argument("model", metavar="MODEL", help="a model or registry")
     parser.add_argument("store", metavar="STORE", help="the store that it was trained on")
-    parser.add_argument("new_model", metavar="NEW_MODEL", help="a new folder or URL for the result")
+    parser.add_argument(
+        "new_model", metavar="NEW_MODEL", help="a new folder or URL for the result, or a registry"
+    )
     parser.add_argument(
         "--decay", type=float, metavar="F", help="multiply earlier weights by F for each new batch"
     )
@@ -88,7 +90,13 @@ def _train(args: argparse.Namespace) -> None:
             for line in describe_plan(estimator, store, executor):
                 print(line)
         return
-    _produce(args, args.model, store, lambda executor, at: train(estimator, store, executor, checkpoint=at))
+    _produce(
+        args,
+        "train",
+        args.model,
+        store,
+        lambda executor, at: train(estimator, store, executor, checkpoint=at),
+    )
 
 
 def _update(args: argparse.Namespace) -> None:
@@ -105,30 +113,41 @@ def _update(args: argparse.Namespace) -> None:
         "Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none"
     )
     _produce(
-        args, args.new_model, store,
+        args, "update", args.new_model, store,
         lambda executor, at: update(model, store, executor, decay=args.decay, checkpoint=at),
     )  # fmt: skip
 
 
-def _produce(args: argparse.Namespace, output: str, store: Any, learn: Any) -> None:
+def _produce(args: argparse.Namespace, action: str, output: str, store: Any, learn: Any) -> None:
     import json
 
+    from rvfldl_dask import __version__
+    from rvfldl_dask.storage import Registry
     from rvfldl_dask.storage._bundle import require_free
     from rvfldl_dask.storage._checkpoint import Checkpoint
+    from rvfldl_dask.storage._files import redact
+    from rvfldl_dask.storage._kinds import kind_of
 
-    require_free(output)
+    registry = Registry(output) if kind_of(output) == "registry" else None
+    if registry is None:
+        require_free(output)
     checkpoint = args.checkpoint or f"{output.rstrip('/')}.checkpoint"
     with open_executor(args, [store], always=True) as executor:
         model = learn(executor, checkpoint)
-    model.save(output)
+    summary, place = model._summary(), redact(output)
+    if registry is None:
+        model.save(output)
+    else:  # no gate has seen the model, so it does not become current by itself
+        record = {key: summary[key] for key in ("params", "seed", "data_version")}
+        summary["version"] = registry.add(
+            model.save, record | {"action": action, "package_version": __version__}
+        )
+        place += f"@{summary['version']}; `rvfldl models promote` makes it current"
     Checkpoint(checkpoint).clear()
-    summary = model._summary()
-    print(json.dumps(summary, ensure_ascii=False) if args.json else _describe(summary, output))
+    print(json.dumps(summary, ensure_ascii=False) if args.json else _describe(summary, place))
 
 
-def _describe(summary: dict[str, Any], output: str) -> str:
-    from rvfldl_dask.storage._files import redact
-
+def _describe(summary: dict[str, Any], place: str) -> str:
     lines = [
         f"{summary['estimator']} learned {summary['n_samples']:,} rows; this took {summary['seconds']:.1f} s"
     ]
@@ -145,4 +164,4 @@ def _describe(summary: dict[str, Any], output: str) -> str:
         lines.append(f"held-out accuracy: {summary['held_out_accuracy']:.2%}")
     if summary.get("held_out_mse") is not None:
         lines.append(f"held-out mean squared error: {summary['held_out_mse']:.4g}")
-    return "\n".join([*filter(None, lines), f"saved to {redact(output)}"])
+    return "\n".join([*filter(None, lines), f"saved to {place}"])

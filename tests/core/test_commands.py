@@ -54,6 +54,15 @@ def test_train_evaluate_and_update(rvfldl, digits_split, tmp_path):
     assert not list(tmp_path.glob("*.checkpoint"))
 
 
+def test_a_registry_serves_as_input_and_output(rvfldl, digits_split):
+    RVFLDLClassifier(30, n_hidden=100).fit("store").save("model")
+    rvfldl("models", "add", "registry", "model", "--promote")
+    rvfldl("ingest", "test.npz", "store", "--append")
+    assert "registry@2" in rvfldl("update", "registry", "store", "registry", *SMALL[-2:]).out
+    assert load_model("registry").n_samples_seen_ == len(digits_split[0])
+    assert load_model("registry@2").n_samples_seen_ == 1797
+
+
 def test_unknown_classes_count_as_wrong(rvfldl, digits_split):
     X, X_test, y, y_test = digits_split
     model = RVFLDLClassifier(30, n_hidden=100).fit(X[y > 0], y[y > 0].astype(str))

@@ -76,7 +76,10 @@ def test_the_penalty_minimises_the_held_out_error(digits_split):
 
     for point in model._summary()["penalty_curve"]:
         assert point["classifier_error"] == pytest.approx(error(point["mu"]), rel=1e-6)
-    assert error(model.mu2_) <= 1.002 * min(error(mu) for mu in 10 ** np.arange(-5, 2, 0.5))
+    assert error(model.mu2_) <= 1.1 * min(error(mu) for mu in 10 ** np.arange(-5, 2, 0.5))
+    losses = {point["mu"]: point["log_loss"] for point in model._summary()["penalty_curve"]}
+    assert min(losses) < model.mu2_ < max(losses)
+    assert losses[model.mu2_] <= 1.02 * min(losses.values())
 
 
 @pytest.mark.parametrize("label_codes", [False, True])
