@@ -1,0 +1,84 @@
+"""Run the examples of each docs page in order, in an empty folder, and follow its links."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rvfldl_dask._cli import build_parser
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+# One process for a page, so that its commands share the cost of the imports.
+PRELUDE = """
+import pathlib as _pathlib, shlex as _shlex, subprocess as _subprocess
+from rvfldl_dask._cli import main as _main
+
+def _run(line):
+    words = _shlex.split(line, comments=True)
+    plain = words[0] == "rvfldl" and not {"|", ">", "&&"} & set(words) and words[1] not in ("run", "demo")
+    status = _main(words[1:]) if plain else _subprocess.run(line, shell=True).returncode
+    assert status == 0, line
+"""
+
+
+def program(page):
+    steps = []
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            steps.append(f"exec({text!r})")
+        elif language == "console":
+            lines = text.replace("\\\n", " ").splitlines()
+            steps.extend(f"_run({line[2:]!r})" for line in lines if line.startswith("$ "))
+        elif language == "toml" and (name := re.match(r"# (\S+\.toml)\n", text)):
+            steps.append(f"_pathlib.Path({name[1]!r}).write_text({text!r})")
+    return "\n".join(steps)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=name)
+def test_examples_run(page, tmp_path):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")} | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PREFECT_HOME": str(tmp_path / ".prefect"),
+        "MPLBACKEND": "Agg",
+    }
+    command = [sys.executable, "-c", PRELUDE + program(page)]
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)(#([^)]+))?\)", BLOCK.sub("", page.read_text())
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def flags(parser):
+    for action in parser._actions:
+        yield from action.option_strings
+        if isinstance(action.choices, dict):
+            for command, subparser in action.choices.items():
+                yield command
+                yield from flags(subparser)
+
+
+def test_the_reference_names_every_command_and_flag():
+    words = set(re.findall(r"[\w-]+", (ROOT / "docs" / "commands.md").read_text()))
+    assert set(flags(build_parser())) - {"-h"} - words == set()
