@@ -117,7 +117,7 @@ def identities(X: Array, exact: bool = False) -> Array:
     step = max(1, 2**16 // X.shape[1])  # keeps the temporaries in cache
     with np.errstate(over="ignore"):
         for start in range(0, len(X), step):
-            values = X[start : start + step].astype(np.float64 if exact else np.float32, order="C")
+            values: Array = X[start : start + step].astype(np.float64 if exact else np.float32, order="C")
             values += 0  # -0.0 becomes 0.0
             words = values.view(np.uint32)
             out[start : start + step] = words.astype(np.uint64) @ _multipliers(words.shape[1])

@@ -43,10 +43,10 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
         present = totals > 0
         return np.where(present, totals.sum() / (present.sum() * np.where(present, totals, 1)), 1.0)
     if class_weight is not None:
-        named, present = {label_text(label) for label in class_weight}, set(map(label_text, classes))
+        named, found = {label_text(label) for label in class_weight}, set(map(label_text, classes))
         # Weights for more classes than the data has are fine; a stray name beside a missing one is a typo.
-        if named - present and present - named:
-            raise InputError(f"class_weight names {sorted(named - present)}, which the data does not have")
+        if named - found and found - named:
+            raise InputError(f"class_weight names {sorted(named - found)}, which the data does not have")
     return named_weights(class_weight, classes)
 
 

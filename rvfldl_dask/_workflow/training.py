@@ -44,7 +44,7 @@ def describe_plan(estimator: Any, store: Store, executor: Executor) -> Iterator[
         raise InputError(f"--plan covers RVFLDL, not {type(estimator).__name__}")
     source = StoreSource(store)
     estimator._check_source(source)
-    plan = make_plan(source, estimator._settings(0, estimator.image_shape or source.image_shape))  # type: ignore[attr-defined]
+    plan = make_plan(source, estimator._settings(0, estimator.image_shape or source.image_shape))
     yield from plan.describe(executor)
     yield f"fits:    yes, {plan.lanes(executor) or executor.slots} tasks at once"
 
