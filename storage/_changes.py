@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Self
 
@@ -42,7 +43,7 @@ class Arrival:
     def layout(self) -> Layout:
         return Layout(self.rows.n_features, bool(self.rows.label_kinds), self.feature_names, self.image_shape)
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest([self.rows.digests, self.feature_names])
 
@@ -120,7 +121,7 @@ class Transaction:
             self._in_doubt = False
             changed = change(self._admit(document))
             self._in_doubt = self.place.is_remote
-            return changed and changed.to_document()
+            return None if changed is None else changed.to_document()
 
         version = self._history.commit(on_documents)
         self._in_doubt = False
@@ -136,7 +137,10 @@ def _checked(blocks: Iterable[Any]) -> Iterator[tuple[Array, Array | None, None]
     first_row = 0
     for block in blocks:
         rows, labels = block if isinstance(block, tuple) else (block, None)
-        X, y = np.asarray(rows), None if labels is None else np.asarray(labels)
+        try:
+            X, y = np.asarray(rows), None if labels is None else np.asarray(labels)
+        except ValueError:
+            raise InputError("a block must be a matrix with rows of one length, or a tuple (X, y)") from None
         if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf" or X.itemsize > 8:
             raise InputError(f"a block must be a matrix of numbers, not {X.shape} of {X.dtype}")
         if y is not None and y.shape != (len(X),):

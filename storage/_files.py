@@ -97,7 +97,7 @@ class Location:
     def size(self) -> int:
         raise NotImplementedError
 
-    def read(self) -> bytes | memoryview:
+    def read(self) -> bytes:
         raise NotImplementedError
 
     def open(self) -> IO[bytes]:

@@ -124,14 +124,9 @@ class _Ready:
     first_skipped: tuple[str, ...]
 
     def added_as(self, batch: Batch, earlier: Sequence[Added]) -> Added:
-        reading, twins = (
-            self.reading,
-            (added.batch for added in earlier if added.batch.digest == batch.digest),
-        )
-        notes = (
-            *reading.notes,
-            *(f"it has the same rows as batch {twin.number}" for twin in islice(twins, 1)),
-        )
+        reading = self.reading
+        twins = [added.batch.number for added in earlier if added.batch.digest == batch.digest]
+        notes = [*reading.notes, *(f"it has the same rows as batch {number}" for number in twins[:1])]
         return Added(
             batch,
             reading.format,
@@ -170,9 +165,11 @@ class _Ingest:
         manifest = None if self.again else self.change.manifest
         known = {batch.stamp: batch for batch in manifest.batches if batch.stamp} if manifest else {}
         if manifest:
+            by_digest = _by_digest(manifest)
             for name in (self.change.place / SEEN).names():
-                mark, _, digest = name.partition("-")
-                known |= islice(((mark, batch) for batch in _with_digest(manifest, digest)), 1)
+                seen, _, digest = name.partition("-")
+                if digest in by_digest:
+                    known[seen] = by_digest[digest]
         fresh = []
         for unit in units:
             try:
@@ -224,8 +221,9 @@ class _Ingest:
             # This runs again if another writer commits first, and that one may have added the same source.
             copies = {name: getattr(before, name).copy() for name in ("added", "known", "changed", "failed")}
             self.report, manifest = replace(before, **copies), latest or _founding(ready)
+            by_digest = _by_digest(latest) if latest else {}
             for source in ready:
-                if latest and not self.again and self._recognise(source.arrival, latest):
+                if latest and not self.again and self._recognise(source.arrival, latest, by_digest):
                     continue
                 try:
                     manifest = source.arrival.join(manifest)
@@ -242,7 +240,7 @@ class _Ingest:
                     (self.change.place / SEEN / f"{arrival.stamp}-{arrival.digest}").put(b"")
         return replace(self.report, version=version)
 
-    def _gather(self, unit: Unit, reading: Reading, folder: str, parts: list[_Converted | str]) -> _Ready:
+    def _gather(self, unit: Unit, reading: Reading, token: str, parts: list[_Converted | str]) -> _Ready:
         name, mark = redact(unit.name), self.stamps[unit.name]
         if stamp(unit, self.options) != mark:
             raise InputError(f"{name} changed while it was being read; ingest it once it is complete")
@@ -252,17 +250,23 @@ class _Ingest:
         if not whole.rows.n_samples:
             cause = f" that can be used; the first fault: {whole.first_skipped[0]}" if whole.n_skipped else ""
             raise InputError(f"{name} has no rows{cause}")
+        folder = self.change.place / SEGMENTS / token
+        if not {segment.path for segment in whole.rows.segments} <= {f"{token}/{n}" for n in folder.names()}:
+            raise StorageError(
+                f"what the workers wrote to {self.change.place} is not visible here; "
+                "put the store on a file system or at a URL that they share with this process"
+            )
         check_classes(whole.rows.class_counts, name)
         arrival = Arrival(name, mark, whole.rows, reading.feature_names, reading.image_shape, whole.n_skipped)
-        return _Ready(arrival, reading, self.change.place / SEGMENTS / folder, whole.first_skipped)
+        return _Ready(arrival, reading, folder, whole.first_skipped)
 
-    def _recognise(self, arrival: Arrival, manifest: Manifest) -> bool:
+    def _recognise(self, arrival: Arrival, manifest: Manifest, by_digest: dict[str, Batch]) -> bool:
         namesakes = [old for old in manifest.batches if old.source == arrival.source and not old.withdrawn]
         # A file that was overwritten with another batch's rows has changed all the same.
         if namesakes and all(old.digest != arrival.digest for old in namesakes):
             self.report.changed[arrival.source] = namesakes[-1]
-        elif same := _with_digest(manifest, arrival.digest):
-            self.report.known[arrival.source] = same[0]
+        elif arrival.digest in by_digest:
+            self.report.known[arrival.source] = by_digest[arrival.digest]
         else:
             return False
         return True
@@ -278,13 +282,12 @@ def _founding(ready: list[_Ready]) -> Manifest | None:
     layouts = [source.arrival.layout for source in ready]
     votes = Counter((layout.n_features, layout.labelled) for layout in layouts)
     chosen = max(layouts, key=lambda layout: votes[layout.n_features, layout.labelled], default=None)
-    return chosen and Manifest(chosen)
+    return None if chosen is None else Manifest(chosen)
 
 
-def _with_digest(manifest: Manifest, digest: str) -> list[Batch]:
-    """The batches that have these rows, live ones first."""
-    same = (batch for batch in manifest.batches if batch.digest == digest)
-    return sorted(same, key=lambda batch: bool(batch.withdrawn))
+def _by_digest(manifest: Manifest) -> dict[str, Batch]:
+    """Of batches with the same rows, a live one wins."""
+    return {batch.digest: batch for batch in sorted(manifest.batches, key=lambda batch: not batch.withdrawn)}
 
 
 def ingest(

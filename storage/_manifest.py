@@ -114,4 +114,5 @@ class Manifest:
 
 def _batch(entry: Document) -> Batch:
     values = {item.name: entry[item.name] for item in fields(Batch) if item.name in entry}
-    return Batch(**values | {"segments": tuple(Segment(*segment) for segment in entry["segments"])})
+    values["segments"] = tuple(Segment(*segment) for segment in entry["segments"])
+    return Batch(**values)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -107,8 +108,11 @@ def _model_info(args: argparse.Namespace) -> None:
     facts = {**meta["summary"], "package_version": meta["package_version"], **facts}
     if args.json:
         print(json.dumps(facts, indent=2))
-    else:
-        print_table((key, _brief(value)) for key, value in facts.items() if value not in (None, [], {}))
+        return
+    params = facts.pop("params")
+    print_table((key, _brief(value)) for key, value in facts.items() if value not in (None, [], {}))
+    print("\nParameters as given")
+    print(textwrap.fill(printable(_brief(params)), 100, initial_indent="  ", subsequent_indent="  "))
 
 
 def _brief(value: Any) -> str:

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rvfldl_dask._report.pictures import data_uri
 
+Points = Sequence[tuple[float, float]]
 _Arguments = ParamSpec("_Arguments")
 _BLUE, _ORANGE, _GREY = "#2166ac", "#d6604d", "#666666"
 _MARKERS = "os^Dv"
@@ -70,11 +71,18 @@ def fold_spread(
 
 
 @_chart
-def penalty_curve(axes: Axes, points: Sequence[tuple[float, float]], name: str, chosen: float) -> None:
-    axes.plot(*zip(*points, strict=True), "o-", color=_BLUE)
-    axes.axvline(chosen, color=_ORANGE, linestyle="--", linewidth=1, label=f"used: {chosen:.3g}")
-    axes.set(xscale="log", xlabel=f"penalty {name}", ylabel="relative held-out error")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1))
+def penalty_curve(axes: Axes, errors: Points, losses: Points, name: str, chosen: float) -> None:
+    """The squared errors, and the log losses if there are any, each on an axis of its own."""
+    lines = axes.plot(*zip(*errors, strict=True), "o-", color=_BLUE, label="squared error")
+    axes.set(xscale="log", xlabel=f"penalty {name}", ylabel="relative squared error")
+    if losses:
+        right = axes.twinx()
+        lines += right.plot(*zip(*losses, strict=True), "s-", color=_ORANGE, label="log loss")
+        right.set_ylabel("log loss")
+        right.grid(False)
+        right.spines["right"].set_visible(True)
+    lines.append(axes.axvline(chosen, color=_GREY, linestyle="--", linewidth=1, label=f"used: {chosen:.3g}"))
+    axes.legend(handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8)
 
 
 @_chart

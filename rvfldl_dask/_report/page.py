@@ -126,6 +126,11 @@ def _class_tables(result: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _curve(summary: dict[str, Any], key: str) -> charts.Points:
+    points = summary.get("penalty_curve") or ()
+    return [(point["mu"], point[key]) for point in points if point.get(key) is not None]
+
+
 def _training_charts(summary: dict[str, Any]) -> list[Chart]:
     found, accuracy = [], summary["classes"] is not None
     scores = [score for run in summary.get("fold_scores") or () for score in run if score is not None]
@@ -137,12 +142,12 @@ def _training_charts(summary: dict[str, Any]) -> list[Chart]:
             Chart("Runs and folds", text, charts.fold_spread(summary["fold_scores"], whole, accuracy))
         )
     for part, name in (("classifier", "mu2"), ("dictionary", "mu1")):
-        curve = ((point["mu"], point[f"{part}_error"]) for point in summary.get("penalty_curve") or ())
-        if (points := [(mu, error) for mu, error in curve if error is not None]) and summary.get(name):
-            text = "The squared error at each penalty that was tried, as a share of the targets' energy."
-            found.append(
-                Chart(f"The {part}'s penalty", text, charts.penalty_curve(points, name, summary[name]))
-            )
+        if (errors := _curve(summary, f"{part}_error")) and summary.get(name):
+            losses = _curve(summary, "log_loss") if part == "classifier" else []
+            text = "Held-out errors at each penalty that was tried."
+            text += " The choice weighs both." if losses else ""
+            chart = charts.penalty_curve(errors, losses, name, summary[name])
+            found.append(Chart(f"The {part}'s penalty", text, chart))
     for key, name in (("objective_history", "objective"), ("round_errors", "reconstruction error")):
         if len(values := summary.get(key) or ()) > 1:
             found.append(Chart("Rounds", f"The {name} as training went on.", charts.rounds(values, name)))
@@ -202,7 +207,7 @@ def build_report(
         learned=_has_learned(summary, source),
         guessed_shape=None if given else shape,
         style=painter.style,
-        colour=bool(shape) and tuple(shape[2:]) in ((3,), (4,)),
+        colour=shape is not None and len(shape) == 3 and shape[2] in (3, 4),
         feature_names=summary["feature_names"] or range(source.n_features),
         classes=_class_tables(result) if "per_class" in result else None,
         mistakes=_mistakes(estimator, sample, source.classes, painter),

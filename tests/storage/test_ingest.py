@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from stored_data import contents, files_in, sample
 
-from rvfldl_dask import InputError
+from rvfldl_dask import InputError, StorageError
 from rvfldl_dask.storage import ReadOptions, Store, ingest, withdraw
 
 
@@ -170,6 +170,18 @@ def test_a_file_that_grows_while_it_is_read_is_not_added():
 
     with pytest.raises(InputError, match=r"day\.csv changed while it was being read"):
         ingest("day.csv", "store", run=growing)
+    assert not Path("store").exists()
+
+
+def test_workers_with_a_disk_of_their_own_commit_nothing():
+    def elsewhere(function, items):
+        results = [*map(function, items)]
+        shutil.move("store", "their-disk")
+        return results
+
+    arrive("in/a.npz", 0)
+    with pytest.raises(StorageError, match="not visible here"):
+        ingest("in", "store", run=elsewhere)
     assert not Path("store").exists()
 
 

@@ -126,6 +126,7 @@ def test_columns_are_matched_by_name(tmp_path):
         ([(np.ones((2, 4)), ["a", None])], {}, "label in row 1 .* is None"),
         ([(np.ones((2, 4)), [1])], {}, "2 rows has labels of the shape"),
         ([np.array([["a"] * 4])], {}, "matrix of numbers"),
+        ([list(sample(3))], {}, "or a tuple"),
         ([], {}, "no rows"),
         ([sample(3)], {"chunk_rows": 0}, "chunk_rows must be at least 1"),
     ],
