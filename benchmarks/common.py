@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -75,16 +76,25 @@ class Peak:
     bytes: int = 0
 
 
+def _resident(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
+
+
 @contextmanager
 def peak_memory(pid: int | None = None, children: bool = True) -> Iterator[Peak]:
     """Sample the resident memory of a process (by default this one) and its descendants, every 50 ms."""
     peak, done, root = Peak(), threading.Event(), psutil.Process(pid)
 
     def watch() -> None:
-        while True:
+        family = [root]
+        for tick in count():
             with suppress(psutil.Error):
-                family = [root, *(root.children(recursive=True) if children else [])]
-                peak.bytes = max(peak.bytes, sum(process.memory_info().rss for process in family))
+                if children and tick % 10 == 0:  # listing processes is slow enough to disturb a timing
+                    family = [root, *root.children(recursive=True)]
+            peak.bytes = max(peak.bytes, sum(map(_resident, family)))
             if done.wait(0.05):
                 return
 

@@ -1,11 +1,12 @@
 """The `rvfldl` command. Its modules import heavy libraries only inside the command that needs them."""
 
 import argparse
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from rvfldl_dask._errors import RVFLDLError
 from rvfldl_dask._version import __version__
@@ -20,8 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"rvfldl-dask {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _MODULES:
-        if find_spec(f"{__name__}.{name}"):
-            import_module(f"{__name__}.{name}").add_commands(commands)
+        import_module(f"{__name__}.{name}").add_commands(commands)
     return parser
 
 
@@ -36,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     args = build_parser().parse_args(argv)
     _log_to_stderr()
+    if argv is None:
+        # Imports create millions of lasting objects; collecting among them, and at exit, costs seconds.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         return int(args.run(args) or 0)
     except BrokenPipeError:
