@@ -64,8 +64,8 @@ def add_commands(commands: Any) -> None:
     add("score", _score, "write each sample's reconstruction error as CSV", text, "OUT.csv")
 
 
-def _write(args: argparse.Namespace, choose: Callable[[Any, Any], Any]) -> None:
-    """Run the operation that `choose` makes of the module `codes` and the model."""
+def _write(args: argparse.Namespace, choose: Callable[[Any], Any]) -> None:
+    """Run the operation that `choose` makes of the model."""
     from rvfldl_dask import load_model
     from rvfldl_dask._workflow import codes
     from rvfldl_dask._workflow.inputs import open_input
@@ -74,7 +74,7 @@ def _write(args: argparse.Namespace, choose: Callable[[Any, Any], Any]) -> None:
     from rvfldl_dask.storage._output import require_free_output
 
     options, model = read_options(args), load_model(args.model)
-    operation = choose(codes, model)
+    operation = choose(model)
     require_free_output(args.out)
     opener = codes.open_codes if getattr(args, "from_codes", False) else open_input
     source, mask = opener(args.source, options, model), None
@@ -87,23 +87,31 @@ def _write(args: argparse.Namespace, choose: Callable[[Any, Any], Any]) -> None:
 
 
 def _encode(args: argparse.Namespace) -> None:
-    _write(args, lambda codes, model: codes.encoding(model))
+    from rvfldl_dask._workflow.codes import encoding
+
+    _write(args, encoding)
 
 
 def _reconstruct(args: argparse.Namespace) -> None:
-    _write(args, lambda codes, model: codes.reconstruction(model, args.from_codes))
+    from rvfldl_dask._workflow.codes import reconstruction
+
+    _write(args, lambda model: reconstruction(model, args.from_codes))
 
 
 def _denoise(args: argparse.Namespace) -> None:
-    _write(args, lambda codes, model: codes.denoising(model, "auto" if args.noise is None else args.noise))
+    from rvfldl_dask._workflow.codes import denoising
+
+    _write(args, lambda model: denoising(model, "auto" if args.noise is None else args.noise))
 
 
 def _inpaint(args: argparse.Namespace) -> None:
+    from rvfldl_dask._workflow.codes import inpainting
+
     if args.mask is None and args.missing is None:
         raise InputError("say which values are missing, with --mask FILE or --missing VALUE")
     if args.missing is not None and not math.isfinite(args.missing):
         raise InputError("--missing must be a finite number, as files with NaN or infinity are not read")
-    _write(args, lambda codes, model: codes.inpainting(model, args.missing))
+    _write(args, lambda model: inpainting(model, args.missing))
 
 
 def _score(args: argparse.Namespace) -> None:

@@ -20,7 +20,7 @@ from rvfldl_dask._maths.scaling import Scaler, unit_rows
 _DETAIL_COST = 3.0
 # Codes end in a gap if four times the cost of an atom still leaves most of them as they are.
 _GAP = 4
-_GAP_ROWS = 256
+_PROBE_ROWS = 256
 _CACHED_VALUES = 2**19
 
 
@@ -178,6 +178,17 @@ def sparse_coder(atoms: Array, max_nonzero: int | None = None, noise: float | st
     return SparseCoder(np.ascontiguousarray(unit_rows(atoms)), cap, level, noise_cost(len(atoms)))
 
 
+def at_typical_size(coder: SparseCoder, pilot: Array) -> SparseCoder:
+    """A coder that gives every row as many atoms as the median pilot row needs.
+
+    A row whose true atom is not yet learned would take many others instead, and then pull none of them
+    towards it.
+    """
+    strict = replace(coder, noise=None, cost=noise_cost(coder.n_components))
+    size = max(2, int(np.median(np.diff(strict.encode_sparse(pilot[:_PROBE_ROWS]).indptr))))
+    return replace(strict, max_nonzero=min(size, coder.max_nonzero or size), cost=_DETAIL_COST)
+
+
 def with_fitted_cost(coder: SparseCoder, pilot: Array) -> SparseCoder:
     """Decide from pilot rows whether a capped code should stop at the noise, or use its cap.
 
@@ -187,7 +198,7 @@ def with_fitted_cost(coder: SparseCoder, pilot: Array) -> SparseCoder:
     """
     if coder.max_nonzero is None or coder.noise is not None:
         return coder
-    rows, cost = pilot[:_GAP_ROWS], noise_cost(coder.n_components)
+    rows, cost = pilot[:_PROBE_ROWS], noise_cost(coder.n_components)
     # The look-ahead spans the whole cap, or a high cost would end the search before the first atoms pay.
     strict, stricter = (
         np.diff(replace(coder, cost=value, look_ahead=coder.max_nonzero).encode_sparse(rows).indptr)

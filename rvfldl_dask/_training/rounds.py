@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from rvfldl_dask._maths.horseshoe import HorseshoeCoder
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Span
 from rvfldl_dask._maths.scaling import unit_rows
-from rvfldl_dask._maths.sparse import SparseCoder, with_fitted_cost
+from rvfldl_dask._maths.sparse import SparseCoder, at_typical_size, with_fitted_cost
 from rvfldl_dask._maths.sparse_refit import LinearCoder, RoundSums, no_sums, refit, replace_unused, sum_rows
 
 log = logging.getLogger("rvfldl_dask")
@@ -29,16 +30,18 @@ _WARM_UP_PENALTY = 0.3
 _WARM_UP_ROWS_PER_ATOM = 10
 _WARM_UP_ROWS_PER_JOB = 2500
 
+_Coder = TypeVar("_Coder", SparseCoder, HorseshoeCoder)
+
 
 def learn_coder(
-    coder: LinearCoder,
+    coder: _Coder,
     pilot: Array,
     spans: Sequence[Job | Held],
     scale: Callable[[Array], Array],
     executor: Executor,
     n_rounds: int | str,
     rng: np.random.Generator,
-) -> tuple[LinearCoder, tuple[float, ...]]:
+) -> tuple[_Coder, tuple[float, ...]]:
     """Return the coder, and each round's mean squared error of a scaled value after its refit.
 
     Parameters
@@ -48,7 +51,6 @@ def learn_coder(
     scale : takes a span's raw rows to scaled ones
     """
     auto = isinstance(n_rounds, str)
-    coder = _calibrated(coder, pilot)
     limit = _AUTO_ROUNDS[type(coder)] if auto else int(n_rounds)
     coder = _warm_up(coder, pilot, _WARM_UPS_PER_ROUND * limit, rng)
     errors: list[float] = []
@@ -64,7 +66,7 @@ def learn_coder(
         last = number == limit or (auto and number > 1 and errors[-1] >= (1 - _WORTHWHILE) * errors[-2])
         if not last and isinstance(coder, SparseCoder):
             atoms = coder.atoms + _OVERSHOOT * (atoms - coder.atoms)
-        coder = _next_coder(coder, atoms, sums, pilot)
+        coder = _calibrated(coder.with_atoms(_next_atoms(coder, atoms, sums, pilot)), pilot)
         if last:
             break
     return coder, tuple(errors)
@@ -74,8 +76,8 @@ def _sum_span(coder: LinearCoder, scale: Callable[[Array], Array], span: Span) -
     return sum((sum_rows(coder, scale(block.X), block.weights) for block in span.blocks()), no_sums(coder))
 
 
-def _warm_up(coder: LinearCoder, pilot: Array, count: int, rng: np.random.Generator) -> LinearCoder:
-    """Refit sparse atoms on random parts of the pilot, with strongly shrunk codes.
+def _warm_up(coder: _Coder, pilot: Array, count: int, rng: np.random.Generator) -> _Coder:
+    """Refit sparse atoms on random parts of the pilot, with short and strongly shrunk codes.
 
     The changing rows shake the atoms out of the poor local optimum that full passes settle in.
     """
@@ -84,20 +86,20 @@ def _warm_up(coder: LinearCoder, pilot: Array, count: int, rng: np.random.Genera
     here, n_rows = LocalExecutor(), _WARM_UP_ROWS_PER_ATOM * coder.n_components
     for _ in range(count):
         rows = pilot[rng.permutation(len(pilot))[:n_rows]]
-        damped = replace(coder, damping=_WARM_UP_DAMPING)  # type: ignore[call-arg]
+        damped = replace(at_typical_size(coder, rows), damping=_WARM_UP_DAMPING)
         pieces = np.array_split(rows, -(-len(rows) // _WARM_UP_ROWS_PER_JOB))
         parts = [job("code-rows", sum_rows, damped, piece, np.ones(len(piece))) for piece in pieces]
         [sums] = here.run([tree_sum("add-code-sums", parts)])
-        coder = _next_coder(coder, refit(coder.atoms, sums, _WARM_UP_PENALTY), sums, rows)
-    return coder
+        atoms = refit(coder.atoms, sums, _WARM_UP_PENALTY)
+        coder = coder.with_atoms(_next_atoms(damped, atoms, sums, rows))
+    return _calibrated(coder, pilot)
 
 
-def _next_coder(coder: LinearCoder, atoms: Array, sums: RoundSums, pilot: Array) -> LinearCoder:
-    atoms = replace_unused(unit_rows(atoms).astype(pilot.dtype), coder, sums, pilot)
-    return _calibrated(coder.with_atoms(atoms), pilot)
+def _next_atoms(coder: LinearCoder, atoms: Array, sums: RoundSums, pilot: Array) -> Array:
+    return replace_unused(unit_rows(atoms).astype(pilot.dtype), coder, sums, pilot)
 
 
-def _calibrated(coder: LinearCoder, pilot: Array) -> LinearCoder:
+def _calibrated(coder: _Coder, pilot: Array) -> _Coder:
     return with_fitted_cost(coder, pilot) if isinstance(coder, SparseCoder) else coder
 
 

@@ -32,7 +32,7 @@ _SPAN_ROWS = 8192
 
 @dataclass(frozen=True)
 class Operation:
-    """What to do to each block of rows. `function` also gets the block's mask, if there is one.
+    """What to do to each block of rows. If `masked`, `function` also takes its mask and first row's number.
 
     `width` is that of a result's row; `are_samples` says that it is a sample rather than a code.
     """
@@ -41,6 +41,7 @@ class Operation:
     function: Callable[..., Array]
     width: int
     are_samples: bool = True
+    masked: bool = False
 
 
 def _network(model: Any, command: str) -> Network:
@@ -77,7 +78,7 @@ def denoising(model: Any, noise: float | str = "auto") -> Operation:
 
 
 def _inpaint(network: Network, value: float | None, X: Array, mask: Array | None, first_row: int) -> Array:
-    missing = np.zeros(X.shape, bool) if value is None else value == X
+    missing = np.zeros(X.shape, bool) if value is None else np.asarray(value == X)
     return restoring.fill(
         network, restoring.blanked(X, missing if mask is None else missing | mask, first_row)
     )
@@ -85,7 +86,7 @@ def _inpaint(network: Network, value: float | None, X: Array, mask: Array | None
 
 def inpainting(model: Any, missing_value: float | None = None) -> Operation:
     function = partial(_inpaint, _network(model, "inpaint"), missing_value)
-    return Operation("inpaint", function, model.n_features_in_)
+    return Operation("inpaint", function, model.n_features_in_, masked=True)
 
 
 def open_codes(source: Url, options: ReadOptions, model: Any) -> Source:
@@ -103,7 +104,7 @@ def _write_span(operation: Operation, span: Span, out: OutputArray, start: int, 
     def results() -> Iterator[Array]:
         row = 0
         for block in span.blocks():
-            if operation.name != "inpaint":
+            if not operation.masked:
                 yield operation.function(block.X)
             else:
                 own = bits if bits is None or len(bits) == 1 else bits[row : row + len(block)]
@@ -122,7 +123,7 @@ def write_rows(
         raise InputError(f"there are no rows to {operation.name}")
     shape = (source.n_samples, operation.width)
     dtype = np.dtype(getattr(model._model, "dtype", np.float64))
-    if operation.name == "inpaint":
+    if operation.masked:  # the values that are not missing must come back exactly
         dtype = np.result_type(dtype, source.dtype)
     attributes = {"operation": operation.name}
     if operation.are_samples:

@@ -47,7 +47,7 @@ def _totals(model: Any, span: Span, image_shape: tuple[int, ...] | None, data_ra
         codes = model.encode(block.X)
         decoded = model.decode(codes)
         errors = np.subtract(block.X, decoded, dtype=np.float64)
-        totals[:3] += len(block), np.vdot(errors, errors), np.count_nonzero(codes)
+        totals[:3] += np.array([len(block), np.vdot(errors, errors), np.count_nonzero(codes)])
         if image_shape:
             totals[3] += structural_similarities(block.X, decoded, image_shape, data_range).sum()
     return totals
