@@ -6,20 +6,22 @@ from common import Data, load, parser, print_table, timed
 
 from rvfldl_dask import RVFLDLClassifier
 
-LADDER = (1000, 1250, 1500, 1750, 2000, 2500, 3000, 4000)
+LADDER = (1250, 1500, 1750, 2000, 2500, 3000, 4000)
+# hpelm learns a classifier and nothing else, as does the first of these.
+VARIANTS = {"classifier alone, K = 100": {"n_components": 100, "fit_dictionary": False}, "K = 450": {}}
 
 
-def fit(mnist: Data, n_hidden: int) -> tuple[float, RVFLDLClassifier]:
-    """With folds, the choice of scaling, gamma and penalties, and the dictionary as well as the classifier."""
-    model = RVFLDLClassifier(n_components=450, n_hidden=n_hidden, n_runs=1, random_state=0)
-    return timed(model.fit, mnist.X_train, mnist.y_train)
+def fit(mnist: Data, n_hidden: int, **changes: object) -> tuple[float, RVFLDLClassifier]:
+    """One run, with three folds and the choice of scaling, gamma and penalties."""
+    parameters = {"n_components": 450, "n_hidden": n_hidden, "n_runs": 1, "random_state": 0} | changes
+    return timed(RVFLDLClassifier(**parameters).fit, mnist.X_train, mnist.y_train)
 
 
 def pixels(X: np.ndarray) -> np.ndarray:
     return X.astype(np.float32) / 255
 
 
-def against_nystroem(mnist: Data) -> list[str]:
+def against_nystroem(mnist: Data) -> list[list[str]]:
     from sklearn.kernel_approximation import Nystroem
     from sklearn.linear_model import RidgeClassifier
     from sklearn.pipeline import make_pipeline
@@ -30,10 +32,11 @@ def against_nystroem(mnist: Data) -> list[str]:
     seconds, model = fit(mnist, 4000)
     ours, theirs = model.score(mnist.X_test, mnist.y_test), peer.score(pixels(mnist.X_test), mnist.y_test)
     measure = f"L = 4000 ({ours:.2%}, needs 97.9%) / Nystroem(4000) + RidgeClassifier ({theirs:.2%})"
-    return _with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.979)
+    print({stage: round(value, 2) for stage, value in model._summary()["stage_seconds"].items()})
+    return [_with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.979)]
 
 
-def against_hpelm(mnist: Data) -> list[str]:
+def against_hpelm(mnist: Data) -> list[list[str]]:
     import hpelm
 
     np.random.seed(0)
@@ -43,14 +46,17 @@ def against_hpelm(mnist: Data) -> list[str]:
         peer.train, pixels(mnist.X_train), np.eye(10, dtype=np.float32)[mnist.y_train], "c"
     )
     theirs = np.mean(peer.predict(pixels(mnist.X_test)).argmax(axis=1) == mnist.y_test)
-    # The width is chosen on the folds of the training rows; the test rows only confirm it.
-    for n_hidden in LADDER:
-        seconds, model = fit(mnist, n_hidden)
-        if model._summary()["held_out_accuracy"] >= 0.97:
-            break
-    ours = model.score(mnist.X_test, mnist.y_test)
-    measure = f"L = {n_hidden} ({ours:.2%}, needs 97%) / hpelm, 4000 nodes ({theirs:.2%})"
-    return _with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.97)
+    rows = []
+    for name, changes in VARIANTS.items():
+        # The width is chosen on the folds of the training rows; the test rows only confirm it.
+        for n_hidden in LADDER:
+            seconds, model = fit(mnist, n_hidden, **changes)
+            if model._summary()["held_out_accuracy"] >= 0.97:
+                break
+        ours = model.score(mnist.X_test, mnist.y_test)
+        measure = f"{name}, L = {n_hidden} ({ours:.2%}, needs 97%) / hpelm, 4000 nodes ({theirs:.2%})"
+        rows.append(_with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.97))
+    return rows
 
 
 def _with_accuracy(row: list[str], accurate: bool) -> list[str]:
@@ -63,7 +69,7 @@ def main() -> None:
     arguments.add_argument("--peers", nargs="+", choices=peers, default=list(peers))
     args = arguments.parse_args()
     mnist = load(args.data, "MNIST")
-    print_table(HEADER, [peers[name](mnist) for name in args.peers])
+    print_table(HEADER, [row for name in args.peers for row in peers[name](mnist)])
 
 
 if __name__ == "__main__":

@@ -71,7 +71,8 @@ def main() -> None:
             rows += growth("train", small, large) + add_rows(more, stores[1], models[1], large)
         if "predict" in args.steps:
             rows += growth("predict", *map(predict, models, first, (labels for _, labels in files)))
-    print_table(HEADER, rows)
+    if rows:
+        print_table(HEADER, rows)
 
 
 if __name__ == "__main__":

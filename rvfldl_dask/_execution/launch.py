@@ -76,7 +76,8 @@ def _local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
 class _InProcessWorker(Worker):
     async def close(self, *args: Any, **kwargs: Any) -> Any:
         """After an error or Ctrl-C, do not wait for jobs whose results nobody wants."""
-        return await super().close(*args, **kwargs | {"executor_wait": False})
+        kwargs["executor_wait"] = False
+        return await super().close(*args, **kwargs)
 
 
 def _memory_limit(options: ClusterOptions) -> int:

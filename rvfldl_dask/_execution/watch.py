@@ -80,7 +80,7 @@ class Watch:
             return await start()
 
         self.require_connection()
-        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)  # type: ignore[union-attr]
 
     def require_connection(self) -> None:
         if self.client.status != "running":

@@ -33,7 +33,7 @@ def _routine(name: str) -> tuple[Any, type]:
 def _call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
     """Pass every argument by address, and return the last integer, which LAPACK sets to its status."""
     routine, integer = _routine({"float32": "s", "float64": "d"}[dtype.name] + name)
-    kinds = {bytes: "S1", int: integer, float: dtype}
+    kinds: dict[type, Any] = {bytes: "S1", int: integer, float: dtype}
     boxes = [arg if isinstance(arg, np.ndarray) else np.array([arg], kinds[type(arg)]) for arg in args]
     for arg in args:
         if isinstance(arg, np.ndarray) and not (arg.flags.f_contiguous and arg.dtype == dtype):
@@ -43,7 +43,7 @@ def _call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
 
 
 def packed_gram(rows: Array, square: Array, packed: Array | None = None) -> Array:
-    """Return rows' @ rows, in `packed` if given. `square` is (width, width) scratch space in Fortran order."""
+    """Return rows' @ rows, in `packed` if given. `square` is Fortran-ordered scratch space."""
     n, width = rows.shape
     _call("syrk", rows.dtype, b"L", b"N", width, n, 1.0, rows.T, width, 0.0, square, width)
     packed = np.empty(width * (width + 1) // 2, rows.dtype) if packed is None else packed

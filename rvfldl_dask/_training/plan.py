@@ -37,7 +37,7 @@ class Plan:
 
     @property
     def _copies(self) -> int:
-        return (2 * self.settings.augment + 1) ** 2  # at most
+        return 1 + 4 * self.settings.augment
 
     @property
     def sums_bytes(self) -> int:
@@ -70,11 +70,7 @@ class Plan:
     @property
     def operations(self) -> float:
         """Those of the Gram pass, which outweighs the rest on large data."""
-        (k, hidden), width, d = (
-            (self.sizes.n_components, self.sizes.n_hidden),
-            self.sizes.width,
-            self.n_features,
-        )
+        k, hidden, width, d = self.sizes.n_components, self.sizes.n_hidden, self.sizes.width, self.n_features
         coding = 2 * d * k + 2 * min(d, k) * (k + hidden)
         per_row = coding + width**2 + 2 * width * d * self.settings.fit_dictionary
         return float(per_row) * self.n_samples * self._copies * self.sizes.n_draws
@@ -95,12 +91,7 @@ class Plan:
                 f"and the data has {self.n_samples:,}; use head='ridge'"
             )
         needs = [
-            (
-                "one task",
-                self.task_bytes,
-                "the smallest worker",
-                getattr(executor, "worker_memory", executor.memory),
-            ),
+            ("one task", self.task_bytes, "the smallest worker", executor.worker_memory),
             ("the job", self.total_bytes(1), "all workers together", executor.memory),
             (
                 "the result",
@@ -127,9 +118,10 @@ class Plan:
             f"products in {self.dtype}",
             f"work:    {self.operations / 1e9:,.0f} GFLOP in the Gram pass, on {slots} cores",
             f"tasks:   {self.n_pass_tasks(slots):,} for Gram blocks, {n_solves} solves",
-            f"memory:  {gigabytes(self.task_bytes)} for one task; {gigabytes(self.total_bytes(slots))} in all, "
-            f"of {gigabytes(executor.memory)}",
-            f"disk:    {gigabytes(self.model_bytes)} for the model, {gigabytes(self.sums_bytes)} for its sums",
+            f"memory:  {gigabytes(self.task_bytes)} for one task; "
+            f"{gigabytes(self.total_bytes(slots))} in all, of {gigabytes(executor.memory)}",
+            f"disk:    {gigabytes(self.model_bytes)} for the model, "
+            f"{gigabytes(self.sums_bytes)} for its sums",
         ]
 
     def _remedy(self, what: str) -> str:

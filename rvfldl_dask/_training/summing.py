@@ -124,6 +124,17 @@ def sum_rows(
     if done:
         _log.info("Resuming from a checkpoint: %d of %d spans are summed.", sum(done.values()), n_tasks)
     shared = [Held(recipe, "random-map") for recipe in recipes]
+
+    def secure(draw: int, total: Held) -> Held:
+        """Save a draw's sums. Unfinished ones go on from the driver's copy, which no worker can lose."""
+        unfinished = done[draw] < len(spans)
+        if resumable is None and not unfinished:
+            return total
+        (sums,) = executor.run([total])
+        if resumable is not None:
+            resumable.save(draw, slots, done[draw], sums)
+        return Held(sums, "sums-so-far") if unfinished else total
+
     # Draw after draw, so that only one draw's partial results are in flight, however many runs there are.
     work = [(draw, at) for draw in range(len(recipes)) for at in range(done.get(draw, 0), len(spans))]
     interval, waves, unsaved = _checkpoint_seconds(), 1, set[int]()
@@ -149,11 +160,6 @@ def sum_rows(
         waves = max(1, int(waves * due / max(now - stage_start, 1e-3)))
         if work and now - last_saved >= due / 2:
             for draw in sorted(unsaved):
-                if resumable is not None or done[draw] < len(spans):
-                    (sums,) = executor.run([totals[draw]])
-                    if resumable is not None:
-                        resumable.save(draw, slots, done[draw], sums)
-                    if done[draw] < len(spans):
-                        totals[draw] = Held(sums, "sums-so-far")
+                totals[draw] = secure(draw, totals[draw])
             unsaved, last_saved = set(), time.monotonic()
     return [totals[draw] for draw in range(len(recipes))]

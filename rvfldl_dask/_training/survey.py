@@ -65,4 +65,5 @@ def first_survey(
             raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
         if found.sample.clashes <= len(found.sample) // 10:
             break
+    assert found.sample is not None
     return lottery, found, found.sample
