@@ -1,7 +1,8 @@
 """Time `rvfldl ingest` on a 1 GB CSV against pyarrow's streaming reader, and see that its memory is flat.
 
 Each program runs as a fresh process, start-up included, on a file in the page cache. The peer only reads
-and discards; ingest also checks, compresses, checksums and syncs. Needs about 2.5 GB of free disk.
+and discards; ingest also checks, compresses, checksums and syncs. The target is against the reader's defaults;
+the same reader told each column's type is shown beside it. Needs about 2.5 GB of free disk.
 """
 
 import argparse
@@ -23,13 +24,19 @@ from rvfldl_dask.storage import Store
 MOST_TIME, MOST_MEMORY = 1.5, 1.2
 INGEST = "import sys; from rvfldl_dask._cli import main; sys.exit(main(['ingest', *sys.argv[1:]]))"
 PEER = "import sys, pyarrow.csv; print(sum(batch.num_rows for batch in pyarrow.csv.open_csv(sys.argv[1])))"
-# Measurements in few columns, and pixels in many: (columns, how a value is written).
-KINDS = {"decimals": (64, "%.6f"), "pixels": (784, "%d")}
+TYPED_PEER = """
+import sys, pyarrow.csv
+*names, label = open(sys.argv[1]).readline().strip().split(",")
+options = pyarrow.csv.ConvertOptions(column_types={**dict.fromkeys(names, sys.argv[2]), label: "string"})
+print(sum(batch.num_rows for batch in pyarrow.csv.open_csv(sys.argv[1], convert_options=options)))
+"""
+# Measurements in few columns, and pixels in many: (columns, how a value is written, its type).
+KINDS = {"decimals": (64, "%.6f", "float64"), "pixels": (784, "%d", "uint8")}
 
 
 def write_csv(path: Path, kind: str, size: int) -> int:
     """Fill the file with random rows, and return how many. A block repeats only beyond a chunk's reach."""
-    (width, pattern), rng = KINDS[kind], np.random.default_rng(0)
+    (width, pattern, _), rng = KINDS[kind], np.random.default_rng(0)
     shape = (12_000_000 // (4 * width), width)
     if kind == "pixels":
         X = rng.integers(0, 256, shape) * (rng.random(shape) < 0.5)
@@ -45,7 +52,7 @@ def write_csv(path: Path, kind: str, size: int) -> int:
     return n_rows
 
 
-def measure(program: str, *args: Path) -> tuple[float, int, str]:
+def measure(program: str, *args: Path | str) -> tuple[float, int, str]:
     """Seconds, peak bytes and output of a Python program."""
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-c", program, *args], stdout=subprocess.PIPE, text=True)
@@ -66,8 +73,8 @@ def ingest(csv: Path, n_rows: int) -> tuple[float, int]:
     return seconds, peak
 
 
-def read(csv: Path, n_rows: int) -> float:
-    seconds, _, output = measure(PEER, csv)
+def read(program: str, csv: Path, kind: str, n_rows: int) -> float:
+    seconds, _, output = measure(program, csv, KINDS[kind][2])
     if int(output) != n_rows:
         raise SystemExit("pyarrow lost rows")
     return seconds
@@ -79,15 +86,19 @@ def compare(folder: Path, kind: str, size: int, repeats: int) -> tuple[Sequence[
     n_rows = write_csv(csv, kind, size)
     with csv.open("rb") as file:
         os.fsync(file.fileno())  # so that neither side waits for the file's own write
-    runs = [(read(csv, n_rows), *ingest(csv, n_rows)) for _ in range(repeats)]
+    runs = [
+        (read(PEER, csv, kind, n_rows), read(TYPED_PEER, csv, kind, n_rows), *ingest(csv, n_rows))
+        for _ in range(repeats)
+    ]
     csv.unlink()
-    theirs, ours, peak = map(statistics.median, zip(*runs, strict=True))
+    theirs, typed, ours, peak = map(statistics.median, zip(*runs, strict=True))
     row = [
         f"{kind}, {n_rows:,} x {KINDS[kind][0]}",
         f"{theirs:.1f} s",
         f"{ours:.1f} s",
         f"{ours / theirs:.2f}",
     ]
+    row += [f"{typed:.1f} s", f"{ours / typed:.2f}"]
     row += [f"{small_peak / 1e6:.0f} MB", f"{peak / 1e6:.0f} MB", f"{peak / small_peak:.2f}"]
     return row, ours <= MOST_TIME * theirs and peak <= MOST_MEMORY * small_peak
 
@@ -103,7 +114,16 @@ def main() -> None:
         results = [
             compare(Path(folder), kind, args.megabytes * 10**6, args.repeats) for kind in args.kind or KINDS
         ]
-    header = ["File", "pyarrow", "ingest", f"Ratio (<= {MOST_TIME})", "Memory, a tenth", "Memory, all"]
+    header = [
+        "File",
+        "pyarrow",
+        "ingest",
+        f"Ratio (<= {MOST_TIME})",
+        "pyarrow, types given",
+        "Ratio",
+        "Memory, a tenth",
+        "Memory, all",
+    ]
     print_table([*header, f"Ratio (<= {MOST_MEMORY})"], [row for row, _ in results])
     if not all(met for _, met in results):
         raise SystemExit("a target was missed")

@@ -14,6 +14,7 @@ from prefect.exceptions import TerminationSignal
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._workflow.config import Config, Timing
 from rvfldl_dask.flows import ModelRefused, prediction_flow, training_flow
 from rvfldl_dask.flows._server import PrefectError, prefect_server
@@ -39,13 +40,13 @@ def run_once(flow: Flow[..., Any], config: Config, **parameters: Any) -> dict[st
 
 def serve(config: Config, port: int | None = None) -> None:
     """Run the config's flows on their schedules until a signal comes. An outage of Prefect is waited out."""
-    served = False
+    planned, served = deployments(config), False
     while True:
         try:
             with prefect_server(scheduler=True, port=port):
                 # One run at a time: a run that comes due during another waits its turn.
                 runner = Runner(limit=1)
-                for deployment in deployments(config):
+                for deployment in planned:
                     runner.add_deployment(deployment)
                     logger.info("Serving the deployment '%s/%s'", deployment.flow_name, deployment.name)
                 served = True
@@ -54,6 +55,8 @@ def serve(config: Config, port: int | None = None) -> None:
         except (KeyboardInterrupt, TerminationSignal):
             return
         except Exception as error:
+            if not served and isinstance(error, httpx.HTTPError):
+                raise PrefectError(f"the Prefect server did not take the deployment: {error}") from None
             if not served:
                 raise
             logger.error("Lost Prefect (%s); trying again in %d s", redact(str(error)), _RECONNECT_SECONDS)
@@ -84,7 +87,10 @@ def deployments(config: Config) -> list[RunnerDeployment]:
 
 def _schedules(timing: Timing) -> list[Schedule]:
     if timing.cron is not None:
-        return [Cron(timing.cron, timezone=timing.timezone)]
+        try:
+            return [Cron(timing.cron, timezone=timing.timezone)]
+        except ValueError:
+            raise InputError(f"Prefect does not understand the cron {timing.cron!r}") from None
     if timing.interval is not None:
         return [Interval(timing.interval, anchor_date=datetime.now(UTC), timezone=timing.timezone)]
     return []

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from rvfldl_dask._cli.printing import printable
 from rvfldl_dask._errors import InputError
 
 logger = logging.getLogger("rvfldl_dask")
@@ -99,7 +100,8 @@ def _report(result: dict[str, Any], describe: Any, as_json: bool) -> int:
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        print(f"Skipped: {result['reason']}" if result["status"] == "skipped" else describe(result))
+        lines = [f"Skipped: {result['reason']}"] if result["status"] == "skipped" else describe(result)
+        print("\n".join(map(printable, lines)))
     return _EXIT_STATUS.get(result["status"], 0)
 
 

@@ -28,14 +28,17 @@ _LOCAL_CONFIG = {
     "distributed.scheduler.worker-saturation": 1.0,
     "distributed.scheduler.work-stealing-interval": "100ms",
     "distributed.scheduler.bandwidth": "1GB",  # Dask's guess is for a network, and keeps idle workers idle
-    # A large factorisation holds the GIL, and so the heartbeat, for minutes. Here a death closes a socket.
-    "distributed.scheduler.worker-ttl": None,
     "distributed.worker.profile.interval": "100ms",
     # Dask's value makes malloc map every temporary array afresh, which costs a page fault for each 4 kB.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
-# The process's memory is the driver's too, so pausing or spilling on account of it would free nothing.
-_IN_PROCESS_CONFIG = {"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False}
+_IN_PROCESS_CONFIG = {
+    # The process's memory is the driver's too, so pausing or spilling on account of it would free nothing.
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": False,
+    # Nothing could replace this worker, so a suspended process must not lose it for a missed heartbeat.
+    "distributed.scheduler.worker-ttl": None,
+}
 
 
 def launch(options: ClusterOptions) -> AbstractContextManager[Any]:

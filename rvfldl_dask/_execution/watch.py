@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import uuid
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
@@ -60,14 +61,16 @@ class Watch:
         """Return once `count` workers are there, with `workers` up to date."""
 
         async def enough() -> dict[str, dict[str, Any]]:
-            told = False
-            while len(workers := await self._ask()) < count:
-                if not told:
-                    logger.info(
-                        "Waiting up to %g s for workers (%d of %d)", self.timeout, len(workers), count
-                    )
-                    told = True
-                await asyncio.sleep(_TICK)
+            if len(workers := await self._ask()) >= count:
+                return workers
+            logger.info("Waiting up to %g s for workers (%d of %d)", self.timeout, len(workers), count)
+            # A cluster that has scaled itself down to nothing grows only when it has a task.
+            demand = self.client.submit(int, key=f"wait-for-workers-{uuid.uuid4().hex}")
+            try:
+                while len(workers := await self._ask()) < count:
+                    await asyncio.sleep(_TICK)
+            finally:
+                demand.release()
             return workers
 
         self.workers = self.call(enough, needs=count)

@@ -13,12 +13,13 @@ import psutil
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor
-from rvfldl_dask._workflow.config import DataSettings
+from rvfldl_dask._workflow.config import DataSettings, Files
 from rvfldl_dask._workflow.ingestion import mapping_on
 from rvfldl_dask.storage import Store, ingest
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
-from rvfldl_dask.storage._readers import NoFilesError, Unit, list_units
-from rvfldl_dask.storage._readers.files import is_remote, shown
+from rvfldl_dask.storage._readers import Listing, NoFilesError, Skipped, Unit, list_units
+from rvfldl_dask.storage._readers.files import filesystem, is_remote, shown
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -87,6 +88,28 @@ def outside(units: Iterable[Unit], *folders: str) -> list[Unit]:
     return [unit for unit in units if not f"{unit.name}/".startswith(inside)]
 
 
+def list_arrivals(files: Files, batch_per_folder: bool) -> Listing:
+    """The source's units. With `batch_per_folder`, each folder inside it is listed as a source of its own."""
+    if not batch_per_folder:
+        return list_units(files.source, files.options)
+    system, path = filesystem(files.source)
+    if not system.isdir(path):
+        raise InputError(f"batch_per_folder needs a folder as the source, and {shown(files.source)} is none")
+    place, found = locate(files.source), Listing([], [])
+    for name in place.names():
+        entry = place / name
+        if name.startswith(".") or name.endswith((".tmp", ".part")) or entry.is_file() or kind_of(entry):
+            found.skipped.append(Skipped(shown(entry.url), "not a finished folder of data"))
+            continue
+        with suppress(NoFilesError):
+            listing = list_units(entry.url, files.options)
+            found.units.extend(listing.units)
+            found.skipped.extend(listing.skipped)
+    if not found.units:
+        raise NoFilesError(f"{shown(files.source)} holds no folder of data files")
+    return found
+
+
 def ingest_arrivals(
     data: DataSettings, workspace: str, executor: Executor
 ) -> tuple[list[int], list[Problem]]:
@@ -96,7 +119,7 @@ def ingest_arrivals(
         return [], []
     has_store = kind_of(data.store) == "store"
     try:
-        listing = list_units(data.source.source, data.source.options)
+        listing = list_arrivals(data.source, data.batch_per_folder)
     except NoFilesError as error:
         if not has_store:
             raise

@@ -47,6 +47,7 @@ class DataSettings:
 
     store: Text
     source: Files | None = None
+    batch_per_folder: bool = False
     validation: Files | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
     chunk_rows: Count | None = None

@@ -43,8 +43,8 @@ def verdict(result: dict[str, Any]) -> str:
     return f"The gate refused version {result['version']}, and {serving}: {listed}."
 
 
-def describe(result: dict[str, Any]) -> str:
-    """What `rvfldl run` prints."""
+def describe(result: dict[str, Any]) -> list[str]:
+    """The lines that `rvfldl run` prints."""
     lines = [verdict(result)]
     if (scores := result["validation"]) is not None:
         figure = (
@@ -56,11 +56,11 @@ def describe(result: dict[str, Any]) -> str:
     if result["status"] == "published":
         lines.append(f"Gate: {'; '.join(result['gate']['reasons'])}")
     lines.append(f"Registry: {result['registry']}")
-    return "\n".join(lines + [f"Warning: {warning}" for warning in result["warnings"]])
+    return lines + [f"Warning: {warning}" for warning in result["warnings"]]
 
 
-def describe_predictions(result: dict[str, Any]) -> str:
-    """What `rvfldl run --predict` prints."""
+def describe_predictions(result: dict[str, Any]) -> list[str]:
+    """The lines that `rvfldl run --predict` prints."""
     lines = [f"Wrote {file['n_samples']} predictions to {file['output']}" for file in result["written"]]
     lines = lines or ["Nothing was predicted."]
-    return "\n".join(lines + [f"Warning: {warning}" for warning in result["warnings"]])
+    return lines + [f"Warning: {warning}" for warning in result["warnings"]]

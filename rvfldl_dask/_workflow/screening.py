@@ -14,7 +14,7 @@ from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._training.source import StoreSource
 from rvfldl_dask._workflow.config import GateSettings
 from rvfldl_dask._workflow.evaluation import evaluate
-from rvfldl_dask._workflow.gate import LOSSLESS_PSNR, Scores, headline, psnr, recalls
+from rvfldl_dask._workflow.gate import LOSSLESS_PSNR, Scores, psnr, recalls
 from rvfldl_dask._workflow.published import Published, Standing
 from rvfldl_dask._workflow.training import train
 from rvfldl_dask.storage import Store
@@ -73,9 +73,12 @@ def judge_psnr(batch: int, found: Scores, usual: Scores, drop: float) -> Verdict
     """Set a batch aside if the dictionary reconstructs it far worse than its validation rows."""
     if found["n_samples"] < FEWEST_PSNR_ROWS:
         return Verdict(batch, "unchecked", f"too few rows to judge: {found['n_samples']}")
-    facts = f"{headline(found)} on {found['n_samples']} rows, where {psnr(usual):.2f} dB is usual"
-    far_below = psnr(found) < min(psnr(usual), LOSSLESS_PSNR) - drop
-    return Verdict(batch, "set aside" if far_below else "accepted", facts)
+    # Both take the validation rows' peak: by its own, a batch in the wrong units would look sound.
+    peak = 20 * math.log10(usual["data_range"])
+    level = peak - 10 * math.log10(found["mse"]) if found["mse"] else math.inf
+    facts = f"PSNR {level:.2f} dB on {found['n_samples']} rows, where {psnr(usual):.2f} dB is usual"
+    sound = level >= min(psnr(usual), LOSSLESS_PSNR) - drop
+    return Verdict(batch, "accepted" if sound else "set aside", facts)
 
 
 def arriving(store: Store, standing: Standing) -> list[int]:

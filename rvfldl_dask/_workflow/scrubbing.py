@@ -32,7 +32,8 @@ class Scrubber:
             return value
         for secret in self._secrets:
             value = value.replace(secret, "***")
-        return redact(value)
+        # A file's name may hold bytes that are not UTF-8, which Prefect could not send.
+        return redact(value).encode(errors="backslashreplace").decode()
 
 
 def _secrets(value: Any, secret: bool = False) -> Iterator[str]:

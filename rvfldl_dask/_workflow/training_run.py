@@ -8,7 +8,7 @@ from typing import Any
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._version import __version__
 from rvfldl_dask._workflow import planning, screening, training
-from rvfldl_dask._workflow.arrivals import ingest_arrivals
+from rvfldl_dask._workflow.arrivals import ingest_arrivals, list_arrivals
 from rvfldl_dask._workflow.comparison import compare_on_files, compare_on_reserve
 from rvfldl_dask._workflow.config import Config
 from rvfldl_dask._workflow.gate import Comparison, Decision, decide
@@ -39,7 +39,7 @@ def check_places(config: Config, may_be_empty: bool = False) -> None:
         Store.open(data.store)
     elif kind_of(data.store) != "store":
         try:
-            list_units(data.source.source, data.source.options)
+            list_arrivals(data.source, data.batch_per_folder)
         except NoFilesError:
             if not may_be_empty:
                 raise

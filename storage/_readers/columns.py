@@ -166,6 +166,8 @@ def _by_known_classes(sketch: Sketch, ends: list[int], classes: Sequence[str]) -
 
 def _by_look(sketch: Sketch, among: list[int], expected: Expected) -> list[int]:
     """A numeric first or last column that stands out from the rest as labels."""
+    if expected.n_features not in (None, len(among) - 1):
+        return []  # the width is wrong either way, and that is the error to give
     ends = [among[0], among[-1]]
     if expected.classes and len(found := _by_known_classes(sketch, ends, expected.classes)) == 1:
         return found
@@ -184,11 +186,10 @@ def _by_look(sketch: Sketch, among: list[int], expected: Expected) -> list[int]:
     fractions = sum(sketch.kinds[column] == "fraction" for column in among)
     if len(ends) == 1 and 1 < sizes[ends[0]] <= n_rows / 2 and 2 * fractions >= len(among):
         return ends
-    if expected.n_features not in (None, len(among) - 1):
-        return []  # the width is wrong either way, and that is the error to give
     raise InputError(
         f"{sketch.where}: cannot tell which of the {len(among)} columns holds the labels; give "
-        "--label-column with a name, an index from 0, first, last or none"
+        "--label-column with a name, an index from 0, first, last or none (for one-hot columns, "
+        "a pattern such as 'digit_*' or a range such as 64:74)"
     )
 
 

@@ -215,9 +215,7 @@ class _TextPart:
         parser, dtype = _Parser(self), np.dtype(np.uint8)
         numbers = LineNumbers(self.text, self.extent, eager=self.screen.skip)
         width = len(self.columns.features)
-        # Arrow spends time on every column of every block, so wide rows want longer blocks.
-        size = min(max(_BLOCK_BYTES, self.dialect.width * 2**11), 4 * _BLOCK_BYTES)
-        for offset, block in self.text.blocks(self.extent, size, quoted=True):
+        for offset, block in self.text.blocks(self.extent, _block_bytes(self.dialect.width), quoted=True):
             first_line = numbers.at(offset, block)
             for before, piece, parsed in parser.pieces(block):
                 found, faults = parsed.labels, parsed.faults
@@ -233,6 +231,12 @@ class _TextPart:
         self, first_line: Callable[[], int], before: int, starts: Callable[[], list[int]], row: int
     ) -> str:
         return f"{self.screen.name}, line {first_line() + before + starts()[row]}"
+
+
+def _block_bytes(width: int) -> int:
+    """Arrow spends time on each column of a block, so wide rows get long blocks. Narrow ones get short
+    blocks, because each row's label is padded to the longest."""
+    return min(max(_BLOCK_BYTES, width * 2**11), 4 * _BLOCK_BYTES, width * 2**17)
 
 
 def _starts(parser: _Parser, block: bytes) -> list[int]:

@@ -45,9 +45,10 @@ class Dialect:
 
 
 def _usual_width(rows: Sequence[Record]) -> int:
-    """The commonest width of the rows that hold numbers; the earliest of equals."""
-    numeric = [row for row in rows if any(map(is_number, spread(row.cells, 8)))]
-    return Counter(len(row.cells) for row in numeric or rows).most_common(1)[0][0]
+    """The commonest width of the rows that hold numbers. The header breaks a tie."""
+    numeric = Counter(len(row.cells) for row in rows if any(map(is_number, spread(row.cells, 8))))
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (numeric[width], widths[width]))
 
 
 def find_delimiter(lines: Sequence[bytes]) -> str | None:

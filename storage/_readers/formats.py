@@ -18,7 +18,7 @@ _PICKLE = (
 _REFUSED = {
     **{bytes([0x80, protocol]): _PICKLE for protocol in (2, 3, 4, 5)},
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"ARROW1": "an Arrow (Feather) file; save it as Parquet",
+    b"ARROW1\0": "an Arrow (Feather) file; save it as Parquet",
     b"SQLite format": "an SQLite database; export the table as CSV",
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
     b"<!DOCTYPE": "a web page, not data; the download may have failed",
@@ -68,7 +68,7 @@ def find_arrays(url: str) -> tuple[str, dict[str, StoredArray]] | File:
         from rvfldl_dask.storage._readers.matlab import matlab_arrays
 
         return "MATLAB", matlab_arrays(file)
-    if start.startswith(b"ustar", 257):
+    if start.startswith((b"ustar\0", b"ustar  \0"), 257):
         raise InputError(f"{file.name} is a tar archive; unpack it and give the folder")
     for magic, what in _REFUSED.items():
         if start.startswith(magic):
@@ -77,7 +77,8 @@ def find_arrays(url: str) -> tuple[str, dict[str, StoredArray]] | File:
 
 
 def is_parquet(file: File) -> bool:
-    return file.head(4) == b"PAR1"
+    # The fifth byte starts a Thrift structure, and tells it from a CSV whose first column is PAR1.
+    return file.head(5) == b"PAR1\x15"
 
 
 def read_table(file: File, options: ReadOptions, expected: Expected) -> Reading:

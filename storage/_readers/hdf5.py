@@ -1,5 +1,6 @@
 """HDF5 files, and MATLAB's v7.3 files, which are HDF5 with the axes reversed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,12 +46,7 @@ class _Dataset:
     def open(self, axis: int) -> Iterator[ReadRun]:
         with _open(self.file) as root:
             dataset = root[self.key]
-            if dataset.external or dataset.is_virtual:
-                raise InputError(
-                    f"{self.file.name}: {self.key} keeps its values in other files, which are not read"
-                )
-            if not dataset.id.get_storage_size():
-                raise InputError(f"{self.file.name}: {self.key} is empty: no values were written to it")
+            _require_values(dataset, f"{self.file.name}: {self.key}")
             if self.matlab is None:
                 yield runs_of(dataset, axis)
             else:
@@ -65,6 +61,20 @@ class _Dataset:
                 values.shape
             )
         return values
+
+
+def _require_values(dataset: h5py.Dataset, where: str) -> None:
+    """HDF5 gives zeros for whatever was never written, as when a writer stopped half-way."""
+    if dataset.external or dataset.is_virtual:
+        raise InputError(f"{where} keeps its values in other files, which are not read")
+    if not dataset.id.get_storage_size():
+        raise InputError(f"{where} is empty: no values were written to it")
+    if dataset.chunks is not None:
+        total = math.prod(
+            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        if (written := dataset.id.get_num_chunks()) < total:
+            raise InputError(f"{where} is incomplete: only {written:,} of its {total:,} chunks were written")
 
 
 def _class(item: Any) -> str:

@@ -71,6 +71,24 @@ def _as_names(row: Record, width: int) -> list[str]:
     return cells
 
 
+def _is_distinct(row: Record, full: Sequence[Record]) -> bool:
+    others = (other for other in full if other is not row)
+    repeated = any(row.cells[end] == other.cells[end] for other in others for end in (0, -1))
+    return all(row.cells[1:]) and len(set(row.cells)) == len(row.cells) and not repeated
+
+
+def _misses_width(row: Record, width: int, options: ReadOptions) -> bool:
+    """Whether a row above the data is more like a header of the wrong width than like a title."""
+    if any(map(is_number, row.cells)):
+        return False
+    return 2 * _filled(row) > width > 3 or (_filled(row) > 1 and _names_labels(row.cells[-1], options))
+
+
+def _are_row_names(cells: list[str]) -> bool:
+    counted = all(map(str.isdecimal, cells)) and all(int(a) + 1 == int(b) for a, b in pairwise(cells))
+    return len(set(cells)) == len(cells) > 2 and (counted or not any(map(is_number, cells)))
+
+
 def _misfit(row: Record, width: int, name: str) -> InputError:
     return InputError(
         f"{name}, line {row.start + 1}: {len(row.cells)} names for rows of {width} values; "
@@ -94,8 +112,11 @@ def find_start(rows: list[Record], width: int, options: ReadOptions, name: str) 
         first, headers = 0, [at for at in headers if at == 0]
     if headers:
         named = [at for at in headers if any(_names_labels(cell, options) for cell in rows[at].cells)]
-        return (headers[0], False) if options.header is False else ((named or headers[:1])[-1], True)
-    if first and 2 * _filled(rows[first - 1]) > width > 3 and options.header is not False:
+        # A title may have as many commas as the header. Units or a bad row below it have gaps or repeats.
+        distinct = [at for at in headers if _is_distinct(rows[at], full)]
+        chosen = (named or distinct or headers[:1])[-1]
+        return (headers[0], False) if options.header is False else (chosen, True)
+    if first and options.header is not False and _misses_width(rows[first - 1], width, options):
         raise _misfit(rows[first - 1], width, name)
     while first and len(rows[first - 1].cells) == width and any(map(is_number, rows[first - 1].cells)):
         first -= 1  # a row with many values missing
@@ -114,7 +135,7 @@ def column_names(header: Record, rows: Sequence[list[str]], width: int, name: st
     if len(cells) == width - 1:
         if not any(row[-1] for row in rows):
             cells.append("")
-        elif len({row[0] for row in rows}) == len(rows) > 2 and not any("." in row[0] for row in rows):
+        elif _are_row_names([row[0] for row in rows]):
             cells.insert(0, "")
     if len(cells) != width:
         raise _misfit(header, width, name)

@@ -90,7 +90,8 @@ class _ParquetPart:
         features, label = (
             [self.names[at] for at in some] for some in (self.columns.features, self.columns.labels)
         )
-        first, size = self.first_row, max(16, table_rows(8 * self.width))
+        # Arrow spends time on each column of a batch, so many columns get more rows than a table's share.
+        first, size = self.first_row, max(table_rows(8 * self.width), min(256, len(features) // 16))
         with _open(self.file) as source:
             for batch in source.iter_batches(size, self.groups, features + label, use_threads=False):
                 values, found = batch.select(features), None

@@ -9,7 +9,7 @@ import cluster_jobs
 import psutil
 import pytest
 from cluster_programs import TESTS, until
-from distributed import SpecCluster
+from distributed import LocalCluster, SpecCluster
 
 from rvfldl_dask import ClusterError
 from rvfldl_dask._execution.connect import open_cluster
@@ -94,6 +94,13 @@ def test_named_class_adapts_and_is_closed_after_an_error():
             if len(cluster.workers) == 2:
                 raise ZeroDivisionError
     assert cluster.status.name == "closed"
+
+
+def test_running_cluster_that_scaled_to_nothing_is_woken():
+    with LocalCluster(**ARGUMENTS) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=1000)
+        with open_cluster(ClusterOptions(scheduler=cluster.scheduler_address)) as executor:
+            assert executor.run([job("magnitude", abs, -1)]) == [1]
 
 
 def test_named_class_is_closed_when_no_worker_comes():

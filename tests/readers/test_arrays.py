@@ -300,6 +300,12 @@ def test_hdf5_does_not_read_other_files(tmp_path):
     refused(tmp_path / "a.h5", "other files")
 
 
+def test_hdf5_that_was_only_partly_written(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", (900, 12), "f4", chunks=(90, 12))[:90] = X
+    refused(tmp_path / "a.h5", "only 1 of its 10 chunks")
+
+
 def test_the_image_shape_is_stated_or_checked(npz):
     assert read(npz(X=X, y=y, image_shape=np.array([4, 3]))).reading.image_shape == (4, 3)
     assert read(npz(X=X, y=y), image_shape="2x2x3").reading.image_shape == (2, 2, 3)

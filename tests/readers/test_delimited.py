@@ -70,6 +70,7 @@ SAVED = {
     "no last line end": CLEAN.rstrip(),
     "title": "Wines of 2024, by cellar\n\n" + CLEAN,
     "padded title": "Wines,,,,\nRows,150,,,\n,,,,\n" + CLEAN,
+    "title as wide as the header": "Wines, red, white, by cellar, in May\n" + CLEAN,
     "separator line": "sep=;\n" + GERMAN,
     "comments": "# exported\n" + HEADER + "".join(LINES[:70]) + "# second day\n" + "".join(LINES[70:]),
     "numpy's header": "# " + CLEAN,
@@ -258,6 +259,16 @@ def test_what_is_ambiguous_names_its_flag(csv):
     read(csv("a,b,c\n" + "".join(LINES)), skip_rows=1).check(X, y)
     read(csv("1,2,3,4,5\n" * 300 + CLEAN), skip_rows=300).check(X, y)
     read(csv(CLEAN.replace(",", ":")), delimiter=":").check(X, y)
+
+
+def test_the_header_decides_which_row_is_ragged(csv):
+    refused(csv("a,b,c,label\n1,2,x\n1,2,3,y\n"), "line 2: 3 values")
+    refused(csv("a,b,c,label\n1,2,x\n1,2,y\n"), "line 1: 4 names for rows of 3")
+    refused(csv("a,b\n5,2,x\n9,3,y\n1,4,x\n"), "line 1: 2 names for rows of 3")
+
+
+def test_a_header_may_start_like_a_binary_format(csv):
+    read(csv("PAR1,PAR2,label\n1,2,a\n")).check([[1, 2]], ["a"])
 
 
 def test_files_without_data(csv):

@@ -1,0 +1,140 @@
+"""A folder with a config and arriving digits, and a view of what a Prefect server recorded."""
+
+import json
+import socket
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from sklearn.datasets import load_digits
+
+from rvfldl_dask import load_model
+from rvfldl_dask._workflow.config import load_config
+from rvfldl_dask._workflow.run_cluster import RunCluster
+from rvfldl_dask._workflow.training_run import TrainingRun
+from rvfldl_dask.storage import Registry, Store
+
+X, Y = load_digits(return_X_y=True)
+_ORDER = np.random.default_rng(0).permutation(len(X))
+X, Y = X[_ORDER], Y[_ORDER]
+HOLDOUT = slice(1400, None)
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml, value)) + "]"
+    return json.dumps(value)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(probe, seconds=300):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.25)
+    return value
+
+
+class Project:
+    def __init__(self, folder: Path, **tables):
+        self.folder, self.config = folder, folder / "nightly.toml"
+        (folder / "incoming").mkdir(parents=True)
+        np.savez(folder / "holdout.npz", X=X[HOLDOUT], y=Y[HOLDOUT])
+        self.tables = {
+            "data": {"source": "incoming/*", "store": "store", "validation": "holdout.npz", "settle": 0},
+            "model": {
+                "output": "models",
+                "n_components": 32,
+                "n_hidden": 150,
+                "n_runs": 1,
+                "dtype": "float64",
+            },
+            "schedule": {"retry_delay": 0},
+        }
+        self.registry = Registry(folder / "models")
+        self.set(**tables)
+
+    def set(self, **tables):
+        """Change keys of the config; None removes one."""
+        for name, keys in tables.items():
+            merged = self.tables.get(name, {}) | keys
+            self.tables[name] = {key: value for key, value in merged.items() if value is not None}
+        lines = []
+        for name, keys in self.tables.items():
+            lines += [f"[{name}]", *(f"{key} = {toml(value)}" for key, value in keys.items())]
+        self.config.write_text("\n".join(lines))
+
+    def arrive(self, name, rows, y=None):
+        unfinished = self.folder / "incoming" / ".upload.npz"
+        np.savez(unfinished, X=X[rows], y=Y[rows] if y is None else y)
+        return unfinished.replace(self.folder / "incoming" / f"{name}.npz")
+
+    def arrive_scrambled(self, name, rows):
+        return self.arrive(name, rows, np.random.default_rng(1).permutation(Y[rows]))
+
+    def run(self, **parameters):
+        """Run the training flow, and return its final state."""
+        from rvfldl_dask.flows import training_flow
+
+        return training_flow(str(self.config), **parameters, return_state=True)
+
+    def result(self, **parameters):
+        return self.run(**parameters).result()
+
+    def publish(self, retrain=False):
+        """Prepare a test by running the stages without Prefect and without a cluster, which is quicker."""
+        config = load_config(self.config)
+        cluster = RunCluster(config.cluster)
+        cluster.workers = lambda *stores: cluster.here()
+        run = TrainingRun(config, cluster)
+        run.check(run.ingest())
+        model = run.learn(run.plan(retrain))
+        run.publish(model, run.gate(run.evaluate(model)))
+        return run.outcome
+
+    @property
+    def store(self):
+        return Store.open(self.folder / "store")
+
+    def scores(self):
+        """What the current model makes of the holdout rows."""
+        return load_model(self.folder / "models").decision_function(X[HOLDOUT])
+
+
+class Api:
+    def __init__(self, url):
+        self.url = url
+
+    def find(self, kind, run=None):
+        """The server's flow_runs, task_runs, artifacts or logs; of one flow run if its state is given."""
+        body = {}
+        if run is not None:
+            body = {kind: {"flow_run_id": {"any_": [str(run.state_details.flow_run_id)]}}}
+        return httpx.post(f"{self.url}/{kind}/filter", json=body, trust_env=False).raise_for_status().json()
+
+    def flow_run(self, run):
+        url = f"{self.url}/flow_runs/{run.state_details.flow_run_id}"
+        return httpx.get(url, trust_env=False).raise_for_status().json()
+
+    def artifacts(self, run):
+        found = self.find("artifacts", run)
+        return {a["key"]: json.loads(a["data"]) if a["type"] == "table" else a["data"] for a in found}
+
+    def log(self, run):
+        """The run's whole log, once its last line has arrived."""
+
+        def whole():
+            logs = self.find("logs", run)
+            ended = any(not log["task_run_id"] and "Finished in state" in log["message"] for log in logs)
+            return ended and "\n".join(log["message"] for log in logs)
+
+        return eventually(whole)
