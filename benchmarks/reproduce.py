@@ -118,7 +118,7 @@ def main() -> None:
     command.add_argument(
         "--cache", type=Path, default=Path("build/cells"), help="empty it after a change of code"
     )
-    command.add_argument("--figures", type=Path, default=Path("docs/figures"), help="where plots go")
+    command.add_argument("--figures", type=Path, default=Path("docs/images"), help="where plots go")
     command.add_argument(
         "--cached-only", action="store_true", help="show the cells that are there; fit no more"
     )

@@ -46,8 +46,7 @@ class Stages:
             raise failure
 
         self.artifacts.advance(*percent, name)
-        return task(
-            attempt,
+        as_task = task(
             name=name,
             cache_policy=NO_CACHE,
             persist_result=False,
@@ -55,6 +54,7 @@ class Stages:
             retry_delay_seconds=self.config.schedule.retry_delay.total_seconds(),
             retry_condition_fn=_may_pass,
         )
+        return as_task(attempt)
 
     @contextmanager
     def locked(self, lock: str) -> Iterator[None]:

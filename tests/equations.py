@@ -45,10 +45,10 @@ class Transcription:
 
     def __init__(self, estimator, X, y, weights=None):
         self.map = estimator._state.random_map
-        self.D = self.map.coder.atoms.T
+        self.D, self.eta = self.map.coder.atoms.T, estimator.eta_
         self.Y, self.H = scaled(X, self.map.scaler), (y == np.unique(y)[:, None]).astype(float)
         self.groups = self.map.folds.groups(self.map.folds.lottery.tickets(X))
-        codes = algorithm_1(self.Y, self.D, self.map.coder.scales)
+        codes = algorithm_1(self.Y, self.D, self.map.coder.scales, eta=self.eta)
         self.centres = [self._centre_codes(codes, nodes) for nodes in self.map.nodes]
         weights, k = np.ones(len(X)) if weights is None else weights, estimator.n_folds
         self.members = []
@@ -71,7 +71,7 @@ class Transcription:
         return codes[:, self.centre_rows]
 
     def x1(self, X, draw):
-        codes = algorithm_1(scaled(X, self.map.scaler), self.D, self.map.coder.scales)
+        codes = algorithm_1(scaled(X, self.map.scaler), self.D, self.map.coder.scales, eta=self.eta)
         return enhanced(codes, self.D, self.map.nodes[draw], self.centres[draw])
 
     def scores(self, X):

@@ -151,7 +151,7 @@ def _describe(summary: dict[str, Any], place: str) -> str:
     lines = [
         f"{summary['estimator']} learned {summary['n_samples']:,} rows; this took {summary['seconds']:.1f} s"
     ]
-    names = ("n_components", "n_hidden", "n_runs", "scaling", "gamma", "mu1", "mu2")
+    names = ("n_components", "n_hidden", "n_runs", "scaling", "eta", "gamma", "mu1", "mu2")
     values = {name: summary[name] for name in names if summary.get(name) is not None}
     lines.append(
         ", ".join(f"{k} = {v:.3g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items())

@@ -34,8 +34,11 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         Algorithm 1, a dense linear map; codes with exact zeros; pooled responses of image patches.
     atoms : {"samples", "gaussian"}
         The initial dictionary.
-    sigma2, tau, eta : float
-        Algorithm 1's noise variance, global scale and ridge. `eta` also enters eqs. 4.8 and 4.9.
+    sigma2, tau : float
+        Algorithm 1's noise variance and global scale.
+    eta : float or "auto"
+        The ridge of Algorithm 1 and of eqs. 4.8 and 4.9. "auto" is 0.01, or 1 where that gives rbf nodes
+        a lower loss on a pilot sample.
     sample_codes : bool
         Draw each code from the posterior, rather than take its mean.
     max_nonzero : int or None
@@ -51,6 +54,9 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     augment : int
         Also learn from copies of each image, shifted by up to so many pixels.
     nodes : {"rbf", "sigmoid"}
+    centres : {"auto", "boundary", "random"}
+        The rows on which rbf nodes are centred. "boundary" takes half of them from near the class
+        boundaries. "auto" is that, except for the patch coder, whose codes cost more.
     gamma : float or "auto"
         The rbf nodes' sharpness, in units of 1 / the total variance of the reconstructions.
     mu1, mu2 : float or "auto"
@@ -92,7 +98,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         The accuracy of each run's and fold's W on held-out rows.
     held_out_accuracy_ : float or None
         The accuracy on up to 10,000 training rows, each scored by the folds' models that left it out.
-    n_components_, n_hidden_, n_runs_, scaling_, gamma_, mu1_, mu2_
+    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_
         The values used.
     classes_, n_features_in_, feature_names_in_, n_samples_seen_, round_errors_
     """
@@ -105,6 +111,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         "patch_threshold": NOT_NEGATIVE | AUTO,
         "pool_grid": integer(1) | AUTO,
         "augment": integer(0),
+        "eta": POSITIVE | AUTO,
+        "centres": one_of("auto", "boundary", "random"),
         "mu2": POSITIVE | AUTO,
         "mu3": NOT_NEGATIVE,
         "head": one_of("ridge", "svc"),
@@ -118,6 +126,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
 
     classifier_ = fitted(lambda self: self._model.classifier.weights)
     intercept_ = fitted(lambda self: self._model.classifier.intercept)
+    eta_ = fitted(lambda self: self._record["eta"])
     mu2_ = fitted(lambda self: self._record["mu2"])
     held_out_accuracy_ = fitted(lambda self: self._record.get("held_out_accuracy"))
 
@@ -133,7 +142,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         atoms: str = "samples",
         sigma2: float = 0.01,
         tau: float = 1.0,
-        eta: float = 0.01,
+        eta: float | str = "auto",
         sample_codes: bool = False,
         max_nonzero: int | None = None,
         noise: float | str = "auto",
@@ -145,6 +154,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         image_shape: tuple[int, ...] | None = None,
         augment: int = 0,
         nodes: str = "rbf",
+        centres: str = "auto",
         gamma: float | str = "auto",
         mu1: float | str = "auto",
         mu2: float | str = "auto",
@@ -186,6 +196,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         self.image_shape = image_shape
         self.augment = augment
         self.nodes = nodes
+        self.centres = centres
         self.gamma = gamma
         self.mu1 = mu1
         self.mu2 = mu2

@@ -47,10 +47,13 @@ class MarginClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
     scaling_ = fitted(lambda self: self._record["scaling"])
     _n_features_out = n_components_
 
-    def _train(self, source: Source, executor: Executor, checkpoint: str | None, seed: int) -> MarginModel:
+    def _settings(self, seed: int) -> Settings:
         params = self.get_params(deep=False)
         params = {name: params[name] for name in params if name in Settings.__dataclass_fields__}
-        model, facts = train(source, Settings(**params, seed=seed), executor)
+        return Settings(**params, seed=seed)
+
+    def _train(self, source: Source, executor: Executor, checkpoint: str | None, seed: int) -> MarginModel:
+        model, facts = train(source, self._settings(seed), executor)
         self._record.update(facts)
         return model
 

@@ -64,7 +64,7 @@ class Dictionary:
     def refitted(self, sums: CodeSums) -> "Dictionary":
         """Move each atom in turn to its best place in the unit ball, which never raises F1."""
         atoms, usage = self.atoms.copy(), sums.gram.diagonal()
-        for index in np.flatnonzero(usage > 1e-14 * usage.max()):
+        for index in np.flatnonzero(usage > 1e-14 * usage.max()).tolist():
             atom = atoms[index] - atom_gradient(atoms, sums, index) / (2 * usage[index])
             atoms[index] = atom / max(np.sqrt(atom @ atom), 1)
         return Dictionary(atoms, self.lambda1)

@@ -26,6 +26,7 @@ from rvfldl_dask._maths.rows import Block
 from rvfldl_dask._maths.sample import Lottery
 from rvfldl_dask._maths.scaling import fit_scaler
 from rvfldl_dask._training.classes import class_weights
+from rvfldl_dask._training.plan import gigabytes
 from rvfldl_dask._training.source import Source
 from rvfldl_dask._training.stopwatch import Stopwatch
 
@@ -74,14 +75,32 @@ class _Sizes:
         return cls(int(atoms), int(axes), int(max(pilot, atoms, axes if axes < d else 0)))
 
 
-def _require_room(sizes: _Sizes, source: Source, executor: Executor) -> None:
+def _needed_bytes(sizes: _Sizes, source: Source) -> int:
     rows = source.n_samples * (sizes.axes + 2 * sizes.atoms)  # a round keeps the last one's codes
-    sums = 4 * max(sizes.atoms * (sizes.atoms + sizes.axes), solver.HESSIAN_VALUES)
-    needed = 8 * (rows + sums)
-    if needed > executor.memory:
+    return 8 * (rows + 4 * max(sizes.atoms * (sizes.atoms + sizes.axes), solver.HESSIAN_VALUES))
+
+
+def describe_plan(source: Source, settings: Settings, executor: Executor) -> Iterator[str]:
+    """What training would need, line by line. A job that cannot fit ends in the refusal."""
+    assert source.classes is not None
+    n, n_classes = source.n_samples, len(source.classes)
+    sizes = _Sizes.of(settings, source, n_classes)
+    # Coding and summing, and the SVMs' Hessians as if every row violated every margin.
+    operations = 2 * n * sizes.atoms * (3 * sizes.atoms + 2 * sizes.axes + n_classes * sizes.atoms / 2)
+    yield f"data:    {n:,} rows of {source.n_features:,} features, {n_classes:,} classes"
+    yield f"model:   K = {sizes.atoms} on {sizes.axes} axes; at most {settings.max_iter} rounds"
+    yield f"work:    up to about {operations / 1e9:,.0f} GFLOP a round, on {executor.slots} cores"
+    yield f"tasks:   {len(source.spans(executor.slots)):,} for each pass"
+    yield f"memory:  {gigabytes(_needed_bytes(sizes, source))} in all, of {gigabytes(executor.memory)}"
+    _require_room(sizes, source, executor)
+    yield "fits:    yes"
+
+
+def _require_room(sizes: _Sizes, source: Source, executor: Executor) -> None:
+    if (needed := _needed_bytes(sizes, source)) > executor.memory:
         raise InputError(
             f"{source.n_samples:,} rows with {sizes.atoms} atoms and {sizes.axes} axes need about "
-            f"{needed / 1e9:.1f} GB, and there are {executor.memory / 1e9:.1f} GB; "
+            f"{gigabytes(needed)}, and there are {gigabytes(executor.memory)}; "
             "lower n_components or n_axes, or add workers"
         )
 

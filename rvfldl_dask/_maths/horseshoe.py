@@ -53,6 +53,10 @@ class HorseshoeCoder:
         """The same prior on other atoms."""
         return _posterior_mean(atoms, self.scales, self.prior)
 
+    def with_more_eta(self, more: float) -> "HorseshoeCoder":
+        """The same atoms and scales under a stronger ridge, which fades the data's faint directions."""
+        return _posterior_mean(self.atoms, self.scales, self.prior + more)
+
 
 def _posterior_mean(atoms: Array, scales: Array, prior: Array) -> HorseshoeCoder:
     """x = (D'D + eta I + (sigma^2 / tau^2) Lambda^-1)^-1 D'y, kept in the atoms' dtype."""

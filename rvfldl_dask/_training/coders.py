@@ -10,6 +10,7 @@ from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._maths.coder import Coder
 from rvfldl_dask._maths.horseshoe import draw_horseshoe, with_sampling
 from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._maths.rows import block_rows
 from rvfldl_dask._maths.sample import Sample
 from rvfldl_dask._maths.scaling import Scaler, unit_rows
 from rvfldl_dask._maths.sparse import scaled_noise, sparse_coder
@@ -50,7 +51,7 @@ def draw_coder(
         noise = settings.noise if isinstance(settings.noise, str) else scaled_noise(scaler, settings.noise)
         coder = sparse_coder(atoms, settings.max_nonzero, noise)
     else:
-        coder = draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.eta, rng)
+        coder = draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.first_eta, rng)
     errors: tuple[float, ...] = ()
     if _needs_rounds(settings, atoms):
         scale = partial(scaler.apply, dtype=dtype)
@@ -62,6 +63,14 @@ def draw_coder(
     if settings.sample_codes:
         coder = with_sampling(coder, settings.sigma2, settings.tau, settings.seed)
     return coder, errors
+
+
+def encode(X: Array, scaler: Scaler, coder: Coder, dtype: str) -> Array:
+    """Scale and code raw rows, a block at a time."""
+    step = block_rows(X.shape[1])
+    return np.concatenate(
+        [coder.encode(scaler.apply(X[at : at + step], dtype)) for at in range(0, len(X), step)]
+    )
 
 
 def _needs_rounds(settings: Settings, atoms: Array) -> bool:

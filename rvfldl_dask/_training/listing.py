@@ -30,7 +30,7 @@ def alternate(
     """Return the mean of all runs' and folds' D1 and W, which codes new rows by eq. 4.9."""
     folds = range(settings.n_folds)
     # Without labels the listing recodes with mu1 in the place of eta.
-    eta = settings.eta if settings.labelled else penalties.mu1
+    eta = settings.first_eta if settings.labelled else penalties.mu1
 
     def solve_all(kind: str, run: int, recipes: list[Recipe], sums: list[Held]) -> list[Any]:
         if kind == "classifier" and not settings.labelled:

@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 
 SVC_MAX_SAMPLES = 200_000
+SMOOTHING_ETA = 1.0
+_SMALL_ETA = 0.01
 _FEWEST_ROWS_FOR_FOLDS = 20
+_CANDIDATES_A_CENTRE = 3
+_MOST_CANDIDATE_VALUES = 2**26
 _SMALL_JOB = 2e10  # floating-point operations that take well under a second even in float64
 
 
@@ -23,7 +27,7 @@ class Settings:
     atoms: str
     sigma2: float
     tau: float
-    eta: float
+    eta: Any
     sample_codes: bool
     max_nonzero: int | None
     noise: Any
@@ -46,6 +50,7 @@ class Settings:
     n_patch_atoms: Any = "auto"
     patch_threshold: Any = "auto"
     pool_grid: Any = "auto"
+    centres: str = "random"
     mu2: Any = "auto"
     mu3: float = 0.1
     head: str = "ridge"
@@ -60,6 +65,22 @@ class Settings:
     def sparse_learner(self) -> bool:
         """Whether the nodes only refine a reconstruction from sparse codes, which few of them do."""
         return self.coder == "sparse" and not self.labelled
+
+    @property
+    def first_eta(self) -> float:
+        """Eta, unless a trial replaces it."""
+        return _SMALL_ETA if self.eta == "auto" else float(self.eta)
+
+    @property
+    def tries_eta(self) -> bool:
+        """Whether `SMOOTHING_ETA` is tried too. It is not where eta enters more than the posterior mean."""
+        only_in_mean = self.head == "ridge" and self.algorithm == "prose" and not self.sample_codes
+        return self.eta == "auto" and self.coder == "horseshoe" and only_in_mean
+
+    @property
+    def boundary_centres(self) -> bool:
+        wanted = self.centres == "boundary" or (self.centres == "auto" and self.coder != "patch")
+        return wanted and self.nodes == "rbf"
 
     def fixed_penalties(self) -> dict[str, float]:
         """The penalties in use that the user has set."""
@@ -80,7 +101,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Sizes:
-    """K, L, r, the number of draws of nodes, and the number of rows that supply atoms and centres."""
+    """K, L, r, the number of draws of nodes, and the number of rows from which atoms and centres come."""
 
     n_components: int
     n_hidden: int
@@ -110,7 +131,11 @@ def choose_sizes(settings: Settings, n_features: int, n_candidates: int | None =
         n_runs = 1 if n_hidden == 0 or (settings.nodes == "rbf" and n_hidden == n_candidates) else 2
     n_draws = n_runs * (settings.n_folds if settings.redraw == "fold" else 1)
     n_draws = 1 if settings.algorithm == "listing" else n_draws
-    wanted = max(1, n_components * sampled_atoms, n_hidden * n_draws * (settings.nodes == "rbf"))
+    n_centres = n_hidden * n_draws * (settings.nodes == "rbf")
+    if settings.boundary_centres:
+        n_values = max(n_features, n_components)
+        n_centres = max(n_centres, min(_CANDIDATES_A_CENTRE * n_centres, _MOST_CANDIDATE_VALUES // n_values))
+    wanted = max(1, n_components * sampled_atoms, n_centres)
     return Sizes(
         int(n_components), int(n_hidden), int(n_runs), int(n_draws), int(min(wanted, n_candidates or wanted))
     )

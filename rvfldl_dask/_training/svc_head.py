@@ -63,7 +63,7 @@ def add_svc_head(
     cross-validated on a sample. On large data both err on the side of caution.
     """
     assert network.dictionary is not None
-    coder = recoder(network.dictionary, network.classifier, settings.mu3, settings.eta).shortened()
+    coder = recoder(network.dictionary, network.classifier, settings.mu3, settings.first_eta).shortened()
     network = replace(network, recoder=coder)
     shared = Held(replace(network, nodes=(), dictionary=None, classifier=None), "recoder")
     spans = rows.spans(executor.slots)

@@ -70,13 +70,15 @@ def train(source: Source, settings: Settings, executor: Executor, checkpoint: st
     plan.lanes(executor)
     rows, d, classes = by_batch(source, settings.decay), source.n_features, source.classes
     with clock("sample"):
-        wanted = choose_sizes(settings, d).n_anchors
-        size = max(wanted + held_out_size(d), 2 * wanted)
+        wanted = choose_sizes(settings, d)
+        size = wanted.n_anchors + max(held_out_size(d), wanted.n_anchors // 2)
         lottery, found, sample = first_survey(rows, settings.seed, size, plan.n_classes, executor)
     with clock("draw"):
         n_distinct = len(np.unique(sample.tickets))
         # Where a few distinct rows make up all the data, new rows will be copies too: none is held out.
-        all_seen = n_distinct <= wanted and found.n_rows >= _MANY_COPIES * n_distinct
+        all_seen = (
+            n_distinct <= min(wanted.n_anchors, wanted.width) and found.n_rows >= _MANY_COPIES * n_distinct
+        )
         sizes = choose_sizes(settings, d, n_distinct if all_seen else candidates(n_distinct))
         weights, total = None, float(found.class_totals.sum())
         if settings.labelled and classes is not None:
@@ -172,7 +174,7 @@ def _resumable(url: str | None, rows: Portions, state: State, settings: Settings
         return None
     m = state.random_map
     # Besides the settings, what was chosen from the data: near a tie, another machine may choose otherwise.
-    choices = (m.scaler.kind, m.gamma, m.dtype, m.coder.n_components, m.folds.anchors.tobytes())
+    choices = (m.scaler.kind, m.gamma, m.eta, m.dtype, m.coder.n_components, m.folds.anchors.tobytes())
     classes = [None if values is None else values.tolist() for values in (state.classes, state.class_weights)]
     return Resumable(url, __version__, rows.version, settings, choices, classes)
 
@@ -211,6 +213,7 @@ def _finish(
         "n_runs": n_runs,
         "scaling": random_map.scaler.kind,
         "gamma": random_map.gamma,
+        "eta": random_map.eta,
         "dtype": random_map.dtype,
         "mu1": penalties.mu1 if settings.fit_dictionary else None,
         "mu2": penalties.mu2 if settings.labelled else None,

@@ -40,10 +40,13 @@ def train(
 
 def describe_plan(estimator: Any, store: Store, executor: Executor) -> Iterator[str]:
     """What training would need, line by line. A job that cannot fit ends in the refusal."""
-    if not isinstance(estimator, RVFLDLEstimator):
-        raise InputError(f"--plan covers RVFLDL, not {type(estimator).__name__}")
     source = StoreSource(store)
     estimator._check_source(source)
+    if not isinstance(estimator, RVFLDLEstimator):
+        from rvfldl_dask._margin import training as margin
+
+        yield from margin.describe_plan(source, estimator._settings(0), executor)
+        return
     plan = make_plan(source, estimator._settings(0, estimator.image_shape or source.image_shape))
     yield from plan.describe(executor)
     yield f"fits:    yes, {plan.lanes(executor) or executor.slots} tasks at once"

@@ -68,7 +68,7 @@ def test_the_penalty_minimises_the_held_out_error(digits_split):
 
     def error(mu):
         squares = []
-        for fold in range(2):  # two folds hold the 500 rows that the search wants
+        for fold in range(3):  # the search takes folds until they hold 500 rows, which here is all
             held = paper.groups == fold
             W, b = equations.ridge(paper.H[:, ~held], X1[:, ~held], mu, intercept=True)
             squares.extend(((paper.H - W @ X1 - b)[:, held] ** 2).sum(axis=0))

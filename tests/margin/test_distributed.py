@@ -10,12 +10,12 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-from rvfldl_dask import GEBDDLClassifier, SVGDLClassifier
+from rvfldl_dask import GEBDDLClassifier, InputError, SVGDLClassifier
 from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.options import ClusterOptions
 from rvfldl_dask._training.source import ArraySource
-from rvfldl_dask._workflow.training import train
+from rvfldl_dask._workflow.training import describe_plan, train
 from rvfldl_dask.storage import write_blocks
 
 SETTINGS = {"n_components": 30, "n_axes": 40, "lambda2": 1e-4, "max_iter": 3, "random_state": 0}
@@ -103,3 +103,11 @@ def test_reserved_rows_are_not_learned(store):
     assert (
         0.6 < train(clone(EXACT), store, LocalExecutor(), reserve=0.3).n_samples_seen_ / store.n_samples < 0.8
     )
+
+
+def test_the_plan_gives_the_needs_and_refuses_what_cannot_fit(store):
+    lines = list(describe_plan(SVGDLClassifier(20), store, LocalExecutor()))
+    assert "K = 20 on 64 axes" in lines[1]
+    assert lines[-1] == "fits:    yes"
+    with pytest.raises(InputError, match="lower n_components"):
+        list(describe_plan(GEBDDLClassifier(10**6), store, LocalExecutor()))
