@@ -6,7 +6,7 @@ from common import Data, load, parser, print_table, timed
 
 from rvfldl_dask import RVFLDLClassifier
 
-LADDER = (1250, 1500, 1750, 2000, 2500, 3000, 4000)
+LADDER = (500, 750, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 4000)
 # hpelm learns a classifier and nothing else, as does the first of these.
 VARIANTS = {"classifier alone, K = 100": {"n_components": 100, "fit_dictionary": False}, "K = 450": {}}
 

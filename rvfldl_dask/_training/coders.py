@@ -65,12 +65,15 @@ def draw_coder(
     return coder, errors
 
 
-def encode(X: Array, scaler: Scaler, coder: Coder, dtype: str) -> Array:
-    """Scale and code raw rows, a block at a time."""
-    step = block_rows(X.shape[1])
-    return np.concatenate(
-        [coder.encode(scaler.apply(X[at : at + step], dtype)) for at in range(0, len(X), step)]
-    )
+def encode(X: Array, scaler: Scaler, coder: Coder, dtype: str, embed: bool = False) -> Array:
+    """Scale and code raw rows, and if asked embed the codes, in blocks that leave the heap small."""
+    step, out = min(1024, block_rows(X.shape[1])), np.empty(0)
+    for at in range(0, len(X), step):
+        part = coder.encode(scaler.apply(X[at : at + step], dtype))
+        part = coder.embed(part) if embed else part
+        out = out if at else np.empty((len(X), part.shape[1]), part.dtype)
+        out[at : at + step] = part
+    return out
 
 
 def _needs_rounds(settings: Settings, atoms: Array) -> bool:

@@ -115,11 +115,11 @@ def _rbf_nodes(
     """Each draw's nodes, centred on anchors. `codes` are the pilot's."""
     size, n_draws, points = sizes.n_hidden, sizes.n_draws, coder.embed(codes)
     if settings.boundary_centres and anchors.labels is not None and len(anchors) > size > 1:
-        centres = coder.embed(encode(anchors.X, scaler, coder, "float64"))
+        centres = encode(anchors.X, scaler, coder, "float64", embed=True)
         choices = deal_by_margin(rough_margins(centres, anchors.labels, gamma, size), size, n_draws, rng)
         centres = centres.astype(codes.dtype)
     else:
-        centres = coder.embed(encode(anchors.X, scaler, coder, codes.dtype.name))
+        centres = encode(anchors.X, scaler, coder, codes.dtype.name, embed=True)
         choices = deal(np.arange(len(anchors)), size, n_draws, rng)
     if settings.sparse_learner:
         return [direction_nodes(codes, points, centres[at], gamma) for at in choices]

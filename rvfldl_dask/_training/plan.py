@@ -7,7 +7,7 @@ from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._execution.local import machine_memory
 from rvfldl_dask._maths.rows import block_rows
 from rvfldl_dask._training.settings import SVC_MAX_SAMPLES, Settings, Sizes
-from rvfldl_dask._training.source import SPAN_ROWS, span_edges
+from rvfldl_dask._training.source import gram_span_rows, span_edges
 
 _USABLE = 0.85  # of a memory limit; Dask pauses a worker at about this level
 
@@ -59,9 +59,8 @@ class Plan:
         width, d, item = self.sizes.width, self.n_features, self._item
         n_rows = self.n_samples * self._copies
         block = min(block_rows(d), self.n_samples)
-        summing = self._sums_bytes(min(n_rows, SPAN_ROWS * self._copies)) + 2 * item * (
-            width**2 + block * (width + d)
-        )
+        summing = self._sums_bytes(min(n_rows, gram_span_rows(self.settings.n_folds) * self._copies))
+        summing += 2 * item * (width**2 + block * (width + d))
         one_draw = self._sums_bytes(n_rows)
         solving = one_draw + 24 * width**2 + self.settings.fit_dictionary * 2 * item * width * d
         svc = (self.settings.head == "svc") * (24 * self.n_samples * min(width, d + self.n_classes) + 2**30)
@@ -76,7 +75,8 @@ class Plan:
         return float(per_row) * self.n_samples * self._copies * self.sizes.n_draws
 
     def n_pass_tasks(self, slots: int) -> int:
-        return self.sizes.n_draws * (len(span_edges(self.n_samples, self.n_features, slots, SPAN_ROWS)) - 1)
+        edges = span_edges(self.n_samples, self.n_features, slots, gram_span_rows(self.settings.n_folds))
+        return self.sizes.n_draws * (len(edges) - 1)
 
     def total_bytes(self, lanes: int) -> int:
         """For all workers together, with so many tasks at once."""

@@ -36,6 +36,11 @@ class Source(Protocol):
         """Cut the rows, in order, into about equal spans that keep `slots` tasks busy."""
 
 
+def gram_span_rows(n_folds: int) -> int:
+    """The most rows in a task of the Gram pass. It hands over a matrix for each group, so more need more."""
+    return min(SPAN_ROWS // 2 * (n_folds + 1), 2**18)
+
+
 def span_edges(n_samples: int, n_features: int, slots: int, span_rows: int) -> list[int]:
     """Offsets of equal spans of at most `span_rows` rows: a multiple of `slots`, unless the data is tiny."""
     count = -(-n_samples // (span_rows * slots)) * slots

@@ -17,7 +17,7 @@ from rvfldl_dask._maths.rows import Block, Span, block_rows, join
 from rvfldl_dask._maths.sample import Folds
 from rvfldl_dask._maths.scaling import Scaler
 from rvfldl_dask._maths.sums import Accumulator, FoldSums
-from rvfldl_dask._training.source import Portions
+from rvfldl_dask._training.source import Portions, gram_span_rows
 
 _log = logging.getLogger("rvfldl_dask")
 
@@ -39,24 +39,21 @@ class Recipe:
 
 def _by_group(span: Span, recipe: Recipe) -> Iterator[tuple[int, Block]]:
     """Sort rows into full blocks of one group each, so that many folds cost no more products than few."""
-    waiting: dict[int, Block] = {}
+    waiting: dict[int, list[Block]] = {}
     for block in span.blocks():
         if recipe.class_weights is not None:
             block = replace(block, weights=block.weights * recipe.class_weights[block.labels])
-        size, groups = (
-            block_rows(block.X.shape[1]),
-            recipe.folds.groups(recipe.folds.lottery.tickets(block.X)),
-        )
+        size = block_rows(block.X.shape[1])
+        groups = recipe.folds.groups(recipe.folds.lottery.tickets(block.X))
         groups[block.weights == 0] = -1
         for group in np.unique(groups[groups >= 0]).tolist():
-            rows = block[groups == group]
-            rows = join([waiting.pop(group), rows]) if group in waiting else rows
-            if len(rows) >= size:
+            waiting.setdefault(group, []).append(block[groups == group])
+            if sum(map(len, waiting[group])) >= size:
+                rows = join(waiting.pop(group))
                 yield group, rows[:size]
-                rows = rows[size:]
-            if len(rows):
-                waiting[group] = rows
-    yield from sorted(waiting.items())
+                if len(rows) > size:
+                    waiting[group] = [rows[np.arange(size, len(rows))]]  # a copy, which frees the rest
+    yield from ((group, join(parts)) for group, parts in sorted(waiting.items()))
 
 
 def sum_span(span: Span, factor: float, recipe: Recipe) -> FoldSums:
@@ -114,7 +111,7 @@ def sum_rows(
     """
     saved = [resumable and resumable.load(draw) for draw in range(len(recipes))]
     slots = next((found[0] for found in saved if found), executor.slots)
-    spans = rows.spans(slots)
+    spans = rows.spans(slots, gram_span_rows(recipes[0].folds.n_folds))
     done = {draw: found[1] for draw, found in enumerate(saved) if found and found[0] == slots}
     totals = {
         draw: Held(found[2], "sums-so-far") for draw, found in enumerate(saved) if found and draw in done

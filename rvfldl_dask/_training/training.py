@@ -90,12 +90,14 @@ def train(source: Source, settings: Settings, executor: Executor, checkpoint: st
     lanes = make_plan(source, settings, sizes, random_map.dtype).lanes(executor)
     sample = keep_held_out(sample, random_map.folds, held_out_size(d))
     state = State(random_map, (), sample, classes if settings.labelled else None, weights)
+    n_rows = found.n_rows
+    del found  # its sample is large, and the pass needs the room
     with clock("sum"):
         sums = sum_rows(
             rows, _recipes(state, settings), executor, lanes, _resumable(checkpoint, rows, state, settings)
         )
     trained = _finish(state, sums, rows, settings, sizes.n_runs, executor, lanes, clock)
-    trained.facts.update(n_samples=found.n_rows, round_errors=errors)
+    trained.facts.update(n_samples=n_rows, round_errors=errors)
     return trained
 
 

@@ -17,11 +17,11 @@ from rvfldl_dask._cli import main
 from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.options import ClusterOptions
-from rvfldl_dask._training.source import SPAN_ROWS
+from rvfldl_dask._training.source import gram_span_rows
 from rvfldl_dask._workflow.training import train
 from rvfldl_dask.storage import Store, write_blocks
 
-N_SPANS = 8
+N_SPANS, SPAN_ROWS = 8, gram_span_rows(3)
 SETTINGS = {"n_components": 8, "n_hidden": 300, "n_runs": 1, "scaling": "standard", "gamma": 1.0}
 
 
