@@ -37,6 +37,16 @@ def _count_finished(event: tuple[float, Any]) -> None:
         _finished[event[1]] += 1
 
 
+def _keep_no_messages(dask_scheduler: Any) -> None:
+    for stream in dask_scheduler.stream_comms.values():
+        _stop_logging(stream)
+
+
+def _stop_logging(stream: Any) -> None:
+    """A stream keeps its last 1000 small messages. In one process all count as small, sums and rows too."""
+    stream.recent_message_log = deque(maxlen=0)
+
+
 class ClusterExecutor:
     """An `Executor` on a Dask client. Nothing is scattered, so whatever a worker loses can be made again.
 
@@ -65,6 +75,9 @@ class ClusterExecutor:
         self.watch.await_workers(min_workers)
         check_workers(self.watch, self._requirements)
         client.subscribe_topic(PROGRESS_TOPIC, _count_finished)
+        if self._in_process:
+            self.watch.call(lambda: client.run_on_scheduler(_keep_no_messages))
+            _stop_logging(client.scheduler_comm)
 
     @property
     def dashboard(self) -> str | None:

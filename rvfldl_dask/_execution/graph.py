@@ -65,4 +65,5 @@ def build_graph(
         return references[id(node)]
 
     graph.outputs = [refer(root).key for root in roots]
+    del add, refer  # they refer to each other, which would keep the graph's sums until a collection
     return graph

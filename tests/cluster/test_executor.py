@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import tracemalloc
 import urllib.request
 from contextlib import contextmanager
 
@@ -147,3 +148,14 @@ def test_dashboard_is_served_and_stages_are_named_in_words(executor):
     assert executor.dashboard.startswith("http://127.0.0.1:")
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(executor.dashboard) as page:
         assert b"Dask" in page.read()
+
+
+def test_an_in_process_cluster_lets_go_of_what_was_sent(executor):
+    size = 2**23
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            assert executor.run([job("measure", len, Held(np.ones(size, np.uint8)))]) == [size]
+        until(lambda: tracemalloc.get_traced_memory()[0] < 4 * size, 20)
+    finally:
+        tracemalloc.stop()
