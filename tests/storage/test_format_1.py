@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from stored_data import contents, saver
 
+from rvfldl_dask import load_model
 from rvfldl_dask.storage import Registry, Store, write_blocks
 from rvfldl_dask.storage._bundle import read_arrays, read_meta
 from rvfldl_dask.storage._registry import resolve_model
@@ -34,3 +36,18 @@ def test_a_registry_and_its_models(tmp_path):
     assert read_meta(resolve_model(registry.url)) == {"value": 2}
     assert np.array_equal(read_arrays(registry.model_url(), "model")["weights"], [[2, 2]])
     assert (registry.rollback(), registry.add(saver(3))) == (1, 3)
+
+
+@pytest.mark.parametrize("name", ["default", "paper", "image", "dense", "sparse", "svgdl", "gebddl"])
+def test_an_estimator_answers_and_learns_as_it_did(name):
+    """The models were fitted on the middle pixels of 60 of scikit-learn's digits."""
+    answers, model = np.load(FILES / "models" / "answers.npz"), load_model(FILES / "models" / name)
+    X, labelled = answers["X"], hasattr(model, "classes_")
+
+    def answer():
+        return model.predict_proba(X) if labelled else model.inverse_transform(model.transform(X))
+
+    np.testing.assert_allclose(answer(), answers[name], atol=1e-6)
+    if name in ("default", "image", "dense", "sparse"):
+        assert model.partial_fit(X, answers["y"]).n_samples_seen_ == 90
+        np.testing.assert_allclose(answer(), answers[f"{name} updated"], atol=1e-4)
