@@ -11,12 +11,12 @@ TESTS = Path(__file__).parent
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=300):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the awaited condition never came true"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return value
 
 

@@ -2,11 +2,11 @@
 
 import json
 import socket
-import time
 from pathlib import Path
 
 import httpx
 import numpy as np
+from cluster_programs import until
 from sklearn.datasets import load_digits
 
 from rvfldl_dask import load_model
@@ -33,15 +33,6 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def eventually(probe, seconds=300):
-    """The first true value of `probe()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := probe()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.25)
-    return value
 
 
 class Project:
@@ -137,4 +128,4 @@ class Api:
             ended = any(not log["task_run_id"] and "Finished in state" in log["message"] for log in logs)
             return ended and "\n".join(log["message"] for log in logs)
 
-        return eventually(whole)
+        return until(whole)

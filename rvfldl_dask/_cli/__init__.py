@@ -2,7 +2,10 @@
 
 import argparse
 import atexit
+import codecs
 import gc
+import io
+import json
 import logging
 import sys
 from collections.abc import Sequence
@@ -32,11 +35,24 @@ def _log_to_stderr() -> None:
     logger.propagate = False
 
 
+def _escape(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+
+def _escape_what_stdout_lacks() -> None:
+    """Under an ASCII locale a label must not end a finished command. JSON's escapes keep --json valid."""
+    codecs.register_error("json-escape", _escape)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="json-escape")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     args = build_parser().parse_args(argv)
     _log_to_stderr()
     if argv is None:
+        _escape_what_stdout_lacks()
         # Imports create millions of lasting objects; collecting among them, and at exit, costs seconds.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)

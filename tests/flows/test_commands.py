@@ -10,7 +10,8 @@ import httpx
 import numpy as np
 import psutil
 import pytest
-from flow_projects import Api, X, Y, eventually, free_port
+from cluster_programs import until
+from flow_projects import Api, X, Y, free_port
 
 from rvfldl_dask import load_model
 from rvfldl_dask._cli import main
@@ -124,9 +125,9 @@ def test_serve_fires_twice_and_publishes_the_file_that_arrived_in_between(projec
         command = [*RVFLDL, "serve", str(project.config), "--port", str(port)]
         serving = subprocess.Popen(command, env=env, stderr=errors)
     try:
-        eventually(lambda: published(1))
+        until(lambda: published(1))
         project.arrive("day2", slice(700, 1400))
-        first, second = eventually(lambda: published(2))
+        first, second = until(lambda: published(2))
         children = psutil.Process(serving.pid).children(recursive=True)
     finally:
         serving.send_signal(signal.SIGTERM)
@@ -138,7 +139,7 @@ def test_serve_fires_twice_and_publishes_the_file_that_arrived_in_between(projec
     assert load_model(project.folder / "models").n_samples_seen_ == 1400
     assert status == 0, log.read_text()
     assert "Traceback" not in log.read_text()
-    eventually(lambda: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children))
+    until(lambda: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children))
 
 
 def test_the_work_pool_example_runs_on_a_prefect_worker(project, api, prefect_env, request):

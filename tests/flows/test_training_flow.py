@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 import pytest
-from flow_projects import HOLDOUT, Project, X, Y, eventually
+from cluster_programs import until
+from flow_projects import HOLDOUT, Project, X, Y
 
 from rvfldl_dask import StorageError, load_model
 from rvfldl_dask._workflow import training
@@ -39,7 +40,7 @@ def test_a_run_has_a_task_for_each_stage_and_leaves_its_artifacts(project, api):
         tasks = [task for task in api.find("task_runs", run) if task["state_type"] == "COMPLETED"]
         return len(tasks) == len(stages) and {task["name"].rpartition("-")[0] for task in tasks}
 
-    assert eventually(completed_tasks) == set(stages)
+    assert until(completed_tasks) == set(stages)
     record = project.registry.record(1)
     assert record["config"] == project.tables
     assert (record["seed"], record["data_version"]) == (0, project.store.data_version)
@@ -289,7 +290,7 @@ def test_no_credential_is_recorded(project, api, monkeypatch):
     assert (good.name, bad.name) == ("Published", "Failed")
     assert "unexpected RuntimeError" in bad.message
     assert "in leak" in api.log(bad), "an unforeseen error keeps its traceback"
-    eventually(lambda: any(task["state_type"] == "FAILED" for task in api.find("task_runs", bad)))
+    until(lambda: any(task["state_type"] == "FAILED" for task in api.find("task_runs", bad)))
     views = [[api.flow_run(r), api.log(r), api.artifacts(r), api.find("task_runs", r)] for r in (good, bad)]
     files = [file.read_bytes() for file in (project.folder / "models").rglob("*") if file.is_file()]
     everything = b"".join([json.dumps(views).encode(), *files])

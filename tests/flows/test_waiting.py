@@ -8,7 +8,7 @@ import time
 from datetime import timedelta
 
 import pytest
-from flow_projects import eventually
+from cluster_programs import until
 from s3_server import s3_bucket
 
 from rvfldl_dask._workflow.arrivals import settled
@@ -60,7 +60,7 @@ def test_another_machines_claim_holds_until_it_expires_and_ours_is_renewed(tmp_p
     with run_lock(workspace, "training", lease=0.5):
         (ours,) = folder.names()
         first = (folder / ours).read()
-        eventually(lambda: (folder / ours).read() != first)
+        until(lambda: (folder / ours).read() != first)
     assert folder.names() == []
 
 

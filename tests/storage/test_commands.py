@@ -1,8 +1,11 @@
 """`rvfldl ingest`, `withdraw`, `info` and `models`."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +110,11 @@ def test_models_list_and_prune(run):
     assert re.fullmatch(r"\* 1 \S+ update - passed accuracy 0.7500", first)
     assert re.fullmatch(r" 3 \S+ update - refused accuracy 0.2500", last)
     assert [entry["current"] for entry in json.loads(run("models list registry --json"))] == [True, False]
+
+
+def test_labels_beyond_an_ascii_locale_are_escaped(tmp_path):
+    labels = ["rosé", "🍷"]
+    store = write_blocks(tmp_path / "store", [([[1], [2]], labels)])
+    command = [Path(sys.executable).with_name("rvfldl"), "info", store.url, "--json"]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert json.loads(output.decode("ascii"))["classes"] == labels
