@@ -1,6 +1,7 @@
 """Turn jobs into a Dask graph."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,41 +30,48 @@ def build_graph(
 
     Keys hold a fresh token, because Dask answers a key that it has seen with the old result.
     """
-    graph, token = Graph(), uuid.uuid4().hex
-    references: dict[int, Any] = {}
-    counts: dict[str, int] = {}
-    merged: set[int] = set()
+    builder = _Builder(is_future, wrap)
+    builder.graph.outputs = [builder.refer(root).key for root in roots]
+    return builder.graph
 
-    def new_key(name: str, tags: tuple[str, ...] = ()) -> tuple[Any, ...]:
-        counts[name] = counts.get(name, 0) + 1
-        return (f"{name}-{token}", *tags, counts[name])
 
-    def add(node: Job | Held | Chunk) -> Any:
+class _Builder:
+    # Nested functions would refer to each other, and so keep the graph's sums until a garbage collection.
+
+    def __init__(self, is_future: Callable[[Any], bool], wrap: Callable[[Callable[..., Any]], Any]) -> None:
+        self.graph, self._token = Graph(), uuid.uuid4().hex
+        self._is_future, self._wrap = is_future, wrap
+        self._references: dict[int, Any] = {}
+        self._counts: Counter[str] = Counter()
+        self._merged: set[int] = set()
+
+    def refer(self, node: Any) -> Any:
+        if not isinstance(node, Job | Held | Chunk):
+            return node
+        if id(node) not in self._references:
+            self._references[id(node)] = self._add(node)
+        return self._references[id(node)]
+
+    def _new_key(self, name: str, tags: tuple[str, ...] = ()) -> tuple[Any, ...]:
+        self._counts[name] += 1
+        return (f"{name}-{self._token}", *tags, self._counts[name])
+
+    def _add(self, node: Job | Held | Chunk) -> Any:
+        graph = self.graph
         if isinstance(node, Chunk):
-            if id(node.graph) not in merged:
-                merged.add(id(node.graph))
+            if id(node.graph) not in self._merged:
+                self._merged.add(id(node.graph))
                 graph.tasks.update(node.graph)
             return TaskRef(node.key)
         if isinstance(node, Held):
-            if is_future(node.value):
+            if self._is_future(node.value):
                 return node.value
-            key = new_key(node.name)
+            key = self._new_key(node.name)
             graph.tasks[key] = DataNode(key, node.value)
             return TaskRef(key)
-        args = [refer(arg) for arg in node.args]
-        key = new_key(node.name, node.tags)
-        graph.tasks[key] = Task(key, wrap(node.function), *args)
+        args = [self.refer(arg) for arg in node.args]
+        key = self._new_key(node.name, node.tags)
+        graph.tasks[key] = Task(key, self._wrap(node.function), *args)
         graph.job_keys.add(key)
-        graph.width = max(graph.width, counts[node.name])
+        graph.width = max(graph.width, self._counts[node.name])
         return TaskRef(key)
-
-    def refer(node: Any) -> Any:
-        if not isinstance(node, Job | Held | Chunk):
-            return node
-        if id(node) not in references:
-            references[id(node)] = add(node)
-        return references[id(node)]
-
-    graph.outputs = [refer(root).key for root in roots]
-    del add, refer  # they refer to each other, which would keep the graph's sums until a collection
-    return graph
