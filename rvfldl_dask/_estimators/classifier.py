@@ -37,8 +37,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     sigma2, tau : float
         Algorithm 1's noise variance and global scale.
     eta : float or "auto"
-        The ridge of Algorithm 1 and of eqs. 4.8 and 4.9. "auto" is 0.01, or 1 where that gives rbf nodes
-        a lower loss on a pilot sample.
+        The ridge of Algorithm 1 and of eqs. 4.8 and 4.9. "auto" is 0.01, or from 0.1 to 1 where that
+        gives rbf nodes a lower loss on a pilot sample.
     sample_codes : bool
         Draw each code from the posterior, rather than take its mean.
     max_nonzero : int or None

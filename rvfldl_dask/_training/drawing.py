@@ -24,9 +24,9 @@ from rvfldl_dask._maths.rows import Block
 from rvfldl_dask._maths.sample import Folds, Lottery, Sample
 from rvfldl_dask._maths.scaling import Scaler, fit_scaler
 from rvfldl_dask._training.coders import draw_coder, encode
-from rvfldl_dask._training.settings import SMOOTHING_ETA, Settings, Sizes
+from rvfldl_dask._training.settings import Settings, Sizes
 from rvfldl_dask._training.source import Portions
-from rvfldl_dask._training.trials import Pilot
+from rvfldl_dask._training.trials import Pilot, smoothing_eta
 
 _PILOT_ROWS = 3000
 _FEWEST_PILOT_ROWS = 20
@@ -82,11 +82,11 @@ def draw_map(
     if rbf and settings.sparse_learner:
         gamma = DIRECTION_GAMMA
     elif rbf and (settings.gamma == "auto" or settings.tries_eta):
-        coders = [coder]
+        coders, larger = [coder], smoothing_eta(tickets)
         if settings.tries_eta and isinstance(coder, HorseshoeCoder):
-            coders.append(coder.with_more_eta(SMOOTHING_ETA - eta))
+            coders.append(coder.with_more_eta(larger - eta))
         best, gamma = pilot.choose_coder(coders, scaler, dtype, sizes.n_hidden, gamma)
-        coder, eta = coders[best], (eta, SMOOTHING_ETA)[best]
+        coder, eta = coders[best], (eta, larger)[best]
     gamma = gamma if settings.gamma == "auto" else float(settings.gamma)
     codes = encode(tried.X, scaler, coder, dtype)
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 SVC_MAX_SAMPLES = 200_000
-SMOOTHING_ETA = 1.0
 _SMALL_ETA = 0.01
 _FEWEST_ROWS_FOR_FOLDS = 20
 _CANDIDATES_A_CENTRE = 3
@@ -73,7 +72,7 @@ class Settings:
 
     @property
     def tries_eta(self) -> bool:
-        """Whether `SMOOTHING_ETA` is tried too. It is not where eta enters more than the posterior mean."""
+        """Whether a larger eta is tried too. It is not where eta enters more than the posterior mean."""
         only_in_mean = self.head == "ridge" and self.algorithm == "prose" and not self.sample_codes
         return self.eta == "auto" and self.coder == "horseshoe" and only_in_mean
 

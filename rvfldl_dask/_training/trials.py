@@ -62,6 +62,15 @@ class Pilot:
         return best, trials[best][0] * (n_hidden / n_centres) ** 0.25
 
 
+def smoothing_eta(tickets: Array) -> float:
+    """The larger eta to try, given the sample's tickets, whose density tells the number of distinct rows.
+
+    Many rows can make use of faint directions that are only noise to the pilot, which cannot see that.
+    """
+    n_rows = len(tickets) * 2.0**64 / (float(tickets[-1]) + 1)
+    return 1.0 if n_rows < 5000 else 0.3 if n_rows < 20_000 else 0.1
+
+
 def _first_best(trials: list[tuple[float, float]]) -> int:
     least = min(loss for _, loss in trials)
     return next(number for number, (_, loss) in enumerate(trials) if loss <= _TIE * least)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from rvfldl_dask import RVFLDLClassifier
 from rvfldl_dask._maths.centres import deal_by_margin
+from rvfldl_dask._maths.sample import Lottery
+from rvfldl_dask._training.trials import smoothing_eta
 
 
 @given(st.integers(2, 40), st.integers(1, 5), st.integers(1, 400))
@@ -45,3 +47,9 @@ def test_eta_grows_where_faint_directions_are_noise():
     )
     assert tried.eta_ == 1
     assert tried.score(X[2000:], y[2000:]) > fixed.score(X[2000:], y[2000:])
+
+
+@pytest.mark.parametrize(("n_rows", "eta"), [(1000, 1), (10_000, 0.3), (100_000, 0.1)])
+def test_more_rows_are_smoothed_less(n_rows, eta):
+    tickets = np.sort(Lottery(0).tickets(np.arange(n_rows)[:, None]))
+    assert smoothing_eta(tickets[:2000]) == eta
