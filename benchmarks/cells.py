@@ -35,12 +35,12 @@ def classifier(data: Data, preset: str, seed: int, **params: Any) -> Any:
 
 @dataclass(frozen=True)
 class Cells:
-    """A folder of results, a JSON file each. With `compute` off, missing ones are left out."""
+    """A folder of results, a JSON file each. Missing ones are fitted for `sets` (None: all), or left out."""
 
     data_folder: Path
     folder: Path
     n_seeds: int
-    compute: bool = True
+    sets: list[str] | None = None
 
     def data(self, name: str, per_class: int | None = None) -> Data:
         return subset(_load(self.data_folder, name), per_class)
@@ -62,7 +62,7 @@ class Cells:
         )
         if path.exists():
             return float(json.loads(path.read_text())["accuracy"])
-        if not self.compute:
+        if self.sets is not None and cell["set"] not in self.sets:
             return None
         data, start = self.data(cell["set"], cell["per_class"]), time.process_time()
         if cell["method"] in CONTROLS:

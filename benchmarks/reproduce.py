@@ -122,8 +122,10 @@ def main() -> None:
     command.add_argument(
         "--cached-only", action="store_true", help="show the cells that are there; fit no more"
     )
+    command.add_argument("--sets", nargs="+", help="fit only on these data sets")
     args = command.parse_args()
-    PARTS[args.part](Cells(args.data, args.cache, args.seeds, not args.cached_only), args.figures)
+    fitted = [] if args.cached_only else args.sets
+    PARTS[args.part](Cells(args.data, args.cache, args.seeds, fitted), args.figures)
 
 
 if __name__ == "__main__":
