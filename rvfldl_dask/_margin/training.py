@@ -89,7 +89,7 @@ def describe_plan(source: Source, settings: Settings, executor: Executor) -> Ite
     operations = 2 * n * sizes.atoms * (3 * sizes.atoms + 2 * sizes.axes + n_classes * sizes.atoms / 2)
     yield f"data:    {n:,} rows of {source.n_features:,} features, {n_classes:,} classes"
     yield f"model:   K = {sizes.atoms} on {sizes.axes} axes; at most {settings.max_iter} rounds"
-    yield f"work:    up to about {operations / 1e9:,.0f} GFLOP a round, on {executor.slots} cores"
+    yield f"work:    up to about {operations / 1e9:,.1f} GFLOP a round; cores: {executor.slots}"
     yield f"tasks:   {len(source.spans(executor.slots)):,} for each pass"
     yield f"memory:  {gigabytes(_needed_bytes(sizes, source))} in all, of {gigabytes(executor.memory)}"
     _require_room(sizes, source, executor)

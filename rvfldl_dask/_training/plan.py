@@ -116,7 +116,7 @@ class Plan:
             f"data:    {self.n_samples:,} rows of {self.n_features:,} features, {self.n_classes:,} classes",
             f"model:   K = {sizes.n_components}, L = {sizes.n_hidden}, r = {sizes.n_runs}, k = {k}; "
             f"products in {self.dtype}",
-            f"work:    {self.operations / 1e9:,.0f} GFLOP in the Gram pass, on {slots} cores",
+            f"work:    {self.operations / 1e9:,.1f} GFLOP in the Gram pass; cores: {slots}",
             f"tasks:   {self.n_pass_tasks(slots):,} for Gram blocks, {n_solves} solves",
             f"memory:  {gigabytes(self.task_bytes)} for one task; "
             f"{gigabytes(self.total_bytes(slots))} in all, of {gigabytes(executor.memory)}",
