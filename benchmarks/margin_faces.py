@@ -17,7 +17,7 @@ def main() -> None:
     splits, ar_faces, rows = [yale(folder, split) for split in range(5)], ar(folder), []
     for refit in (True, False):
         for name, model in models(**PUBLISHED, refit=refit).items():
-            if refit or model.lambda2:  # without guidance there is nothing to refit
+            if refit or model.lambda2:
                 scores = [accuracy(model, split, YALE_ATOMS) for split in splits]
                 on_yale = f"{np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}"
                 rows.append([name, refit, on_yale, f"{accuracy(model, ar_faces, AR_ATOMS):.2f}"])

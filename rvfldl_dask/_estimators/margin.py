@@ -32,6 +32,7 @@ class MarginClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
         "max_iter": integer(0),
         "tol": NOT_NEGATIVE,
         "refit": FLAG,
+        "unit_codes": FLAG | AUTO,
         "class_weight": rules.CLASS_WEIGHT,
         "random_state": rules.SEED,
     }
@@ -45,6 +46,7 @@ class MarginClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classi
     n_axes_ = fitted(lambda self: self._record["n_axes"])
     n_samples_seen_ = fitted(lambda self: self._record["n_samples"])
     scaling_ = fitted(lambda self: self._record["scaling"])
+    unit_codes_ = fitted(lambda self: self._model.unit_codes)
     _n_features_out = n_components_
 
     def _settings(self, seed: int) -> Settings:
@@ -71,7 +73,7 @@ class SVGDLClassifier(MarginClassifier):
         F1 = |X - SD|^2 + lambda1 |S|^2, with atoms of norm at most 1
         F3 = sum over classes of |w|^2 + theta sum max(0, 1 - t (w.s + b))^2
 
-    A new sample gets its ridge code and the class with the top score, which is linear in the scaled sample.
+    A new sample gets its ridge code and the class with the top score.
 
     Parameters
     ----------
@@ -85,8 +87,9 @@ class SVGDLClassifier(MarginClassifier):
     theta : float
         The cost of a violated margin.
     scaling : {"auto", "unit", "centred", "standard", "log", "global", "none"}
-        "auto" tries the first four on a sample of the rows and takes the best. The other parameters'
-        defaults suit rows of norm about 1, which every scaling but "none" gives.
+        "auto" tries the first four on a sample of the rows and takes the best; "unit" for rows of
+        length 1. The other parameters' defaults suit rows of norm about 1, which every scaling but
+        "none" gives.
     n_axes : int, "auto" or None
         The scaled rows are projected on this many principal axes. "auto" is K, and at least 300; None
         keeps every feature.
@@ -97,6 +100,9 @@ class SVGDLClassifier(MarginClassifier):
     refit : bool
         Fit the last SVMs on ridge codes, as new samples get them. False keeps the guided codes, as
         published, and loses accuracy once lambda2 lets the labels into them.
+    unit_codes : bool or "auto"
+        With `refit`, bring each code to length 1 before the last SVMs see it. "auto" does so where the
+        rows have length 1, as given or by scaling.
     class_weight : dict, "balanced" or None
     random_state : int, RandomState or None
         Draws the sample from which the scaling, the axes and the first atoms come.
@@ -109,7 +115,7 @@ class SVGDLClassifier(MarginClassifier):
         The SVMs' weights on the codes, with the offsets `intercept_`.
     objective_history_ : array of shape (n_iter_ + 1,)
         The objective at the start and after each round. It never rises.
-    n_components_, n_axes_, scaling_
+    n_components_, n_axes_, scaling_, unit_codes_
         The values used.
     classes_, n_features_in_, feature_names_in_, n_samples_seen_, n_iter_
     """
@@ -126,6 +132,7 @@ class SVGDLClassifier(MarginClassifier):
         max_iter: int = 10,
         tol: float = 1e-4,
         refit: bool = True,
+        unit_codes: bool | str = "auto",
         class_weight: Any = None,
         random_state: Any = None,
     ) -> None:
@@ -138,6 +145,7 @@ class SVGDLClassifier(MarginClassifier):
         self.max_iter = max_iter
         self.tol = tol
         self.refit = refit
+        self.unit_codes = unit_codes
         self.class_weight = class_weight
         self.random_state = random_state
 
@@ -178,6 +186,7 @@ class GEBDDLClassifier(MarginClassifier):
         max_iter: int = 10,
         tol: float = 1e-4,
         refit: bool = True,
+        unit_codes: bool | str = "auto",
         class_weight: Any = None,
         random_state: Any = None,
     ) -> None:
@@ -191,5 +200,6 @@ class GEBDDLClassifier(MarginClassifier):
         self.max_iter = max_iter
         self.tol = tol
         self.refit = refit
+        self.unit_codes = unit_codes
         self.class_weight = class_weight
         self.random_state = random_state

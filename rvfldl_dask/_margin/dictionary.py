@@ -7,6 +7,7 @@ import numpy as np
 from rvfldl_dask._maths.lapack import solve_positive
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import BLOCK_ROWS, Block
+from rvfldl_dask._maths.scaling import unit_rows
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def atom_gradient(atoms: Array, sums: CodeSums, index: int) -> Array:
     return 2 * (sums.gram[index] @ atoms - sums.cross[index])
 
 
-def ridge_codes(ridge_map: Array, rows: Block) -> Block:
-    """The codes that new samples would get."""
-    return Block(rows.X @ ridge_map, rows.labels, rows.weights)
+def ridge_codes(ridge_map: Array, rows: Block, unit: bool = False) -> Block:
+    """The codes that new samples would get; with `unit`, brought to length 1."""
+    codes = rows.X @ ridge_map
+    return Block(unit_rows(codes) if unit else codes, rows.labels, rows.weights)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rvfldl_dask._margin.dictionary import Dictionary
 from rvfldl_dask._maths.parts import Array, stored
-from rvfldl_dask._maths.scaling import Scaler
+from rvfldl_dask._maths.scaling import Scaler, unit_rows
 
 
 @stored("margin-model")
@@ -20,6 +20,7 @@ class MarginModel:
     atoms : (K, d) array, in scaled units
     weights : (K, classes) array
     intercept : (classes,) array
+    unit_codes : whether a code is brought to length 1 before it is scored
     """
 
     scaler: Scaler
@@ -28,6 +29,7 @@ class MarginModel:
     weights: Array
     intercept: Array
     temperature: float
+    unit_codes: bool = False
 
     @cached_property
     def _ridge_map(self) -> Array:
@@ -45,4 +47,6 @@ class MarginModel:
         return self.scaler.undo(codes.astype(np.float64) @ self.atoms)
 
     def scores(self, X: Array) -> Array:
+        if self.unit_codes:
+            return unit_rows(self.encode(X)) @ self.weights + self.intercept
         return self.scaler.apply(X) @ self._hyperplanes + self.intercept

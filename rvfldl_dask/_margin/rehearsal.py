@@ -48,12 +48,12 @@ class Rehearsal:
     def dictionary(self, rows: Block) -> Dictionary:
         return Dictionary(first_atoms(rows, self.n_atoms, np.random.default_rng(self.seed)), self.lambda1)
 
-    def trial(self, pilot: Block) -> Trial:
+    def trial(self, pilot: Block, unit: bool = False) -> Trial:
         """Try scaled rows with least-squares machines, which cost one solve for all classes."""
         assert pilot.labels is not None
         held = np.arange(len(pilot)) % 4 == 3
         held[np.unique(pilot.labels, return_index=True)[1]] = False
-        codes = ridge_codes(self.dictionary(pilot[~held]).ridge_map(), pilot)
+        codes = ridge_codes(self.dictionary(pilot[~held]).ridge_map(), pilot, unit)
         signs = targets(pilot.labels[~held], np.arange(self.n_classes)).T
         return Trial(codes, held, imitating(codes[~held], signs, self.theta, self.theta))
 

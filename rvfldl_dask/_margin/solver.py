@@ -12,6 +12,7 @@ from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
 from rvfldl_dask._margin.dictionary import CodeSums, Dictionary, code_sums, ridge_codes
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
 from rvfldl_dask._margin.svm import Machines
+from rvfldl_dask._maths.parts import Array
 
 # A search ends with the step that promised less than this share of the value; far less is left after it.
 # Within a round the machines need only improve, and one step nearly always keeps up with the codes,
@@ -73,10 +74,12 @@ def fit_machines(start: Machines, codes: Sequence[Held], executor: Executor, tol
     return replace(start, planes=search.planes)
 
 
-def hold_ridge_codes(dictionary: Dictionary, rows: Sequence[Held], executor: Executor) -> list[Held]:
+def hold_ridge_codes(
+    ridge_map: Array, rows: Sequence[Held], executor: Executor, unit: bool = False
+) -> list[Held]:
     """Code the rows as new samples would be."""
-    shared = Held(dictionary.ridge_map(), "dictionary")
-    return executor.hold([job("ridge-codes", ridge_codes, shared, span) for span in rows])
+    shared = Held(ridge_map, "dictionary")
+    return executor.hold([job("ridge-codes", ridge_codes, shared, span, unit) for span in rows])
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class Solver:
 
     def rounds(self, dictionary: Dictionary, machines: Machines) -> Iterator[State]:
         """Yield the state on ridge codes, then after each round, for as long as a round can lower it."""
-        codes = hold_ridge_codes(dictionary, self.rows, self.executor)
+        codes = hold_ridge_codes(dictionary.ridge_map(), self.rows, self.executor)
         state: State | None = self._settle(dictionary, codes, machines, None, ROUGH)
         del codes
         while state is not None:

@@ -17,7 +17,7 @@ from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._margin.newton import heights
 from rvfldl_dask._margin.projection import Projection, project
-from rvfldl_dask._margin.rehearsal import Rehearsal
+from rvfldl_dask._margin.rehearsal import Rehearsal, Trial
 from rvfldl_dask._margin.solver import Solver, State
 from rvfldl_dask._margin.svm import Machines, imitating
 from rvfldl_dask._maths.calibration import fit_temperature
@@ -50,6 +50,7 @@ class Settings:
     max_iter: int
     tol: float
     refit: bool
+    unit_codes: Any
     class_weight: Any
     seed: int
     radius: str | None = None
@@ -119,9 +120,16 @@ def _draw_pilot(source: Source, sizes: _Sizes, settings: Settings, executor: Exe
     return found.pilot(weights), weights
 
 
+def _of_length_one(X: Array) -> bool:
+    lengths = np.hypot.reduce(X[:256], axis=1, dtype=np.float64, initial=0)
+    return bool(np.abs(lengths - 1).max() < 1e-4)
+
+
 def _best_scaling(pilot: Block, rehearsal: Rehearsal, here: Executor) -> str:
     """The scaling whose trial does best. A few rows cannot tell, and get the safest."""
     pilot = pilot[: int(np.clip(2**23 // pilot.X.shape[1], 256, 2048))]
+    if _of_length_one(pilot.X):  # whoever made them so has chosen
+        return "unit"
     if len(pilot) < 20:
         return _SCALINGS[0]
     errors = here.run([job("try-scaling", rehearsal.error, kind, pilot) for kind in _SCALINGS])
@@ -140,14 +148,17 @@ def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projecti
     return projection, replace(pilot, X=projection.coordinates(pilot.X))
 
 
+def _with_svms(trial: Trial, here: Executor) -> Trial:
+    seen = [Held(trial.codes[~trial.held])]
+    return replace(trial, machines=solver.fit_machines(trial.machines, seen, here, solver.ROUGH))
+
+
 def _start(pilot: Block, rehearsal: Rehearsal, here: Executor) -> tuple[Dictionary, Machines, float]:
     """Return the first atoms and machines, and a temperature from held-out rows.
 
     Starting from the trial's scores saves the real SVMs the Newton steps in which most rows count.
     """
-    trial = rehearsal.trial(pilot)
-    seen = [Held(trial.codes[~trial.held])]
-    trial = replace(trial, machines=solver.fit_machines(trial.machines, seen, here, solver.ROUGH))
+    trial = _with_svms(rehearsal.trial(pilot), here)
     dictionary = rehearsal.dictionary(pilot)
     codes = ridge_codes(dictionary.ridge_map(), pilot)
     machines = imitating(codes, trial.scores(), rehearsal.theta, 100 * rehearsal.theta)
@@ -164,6 +175,16 @@ def _run_rounds(rounds: Iterator[State], settings: Settings) -> tuple[State, lis
     return state, history
 
 
+def _refit(state: State, pilot: Block, unit: bool, rows: list[Held], executor: Executor) -> Array:
+    """The planes of SVMs on ridge codes. The labels pulled the rounds' codes, and pull no new sample's."""
+    ridge_map, machines = state.dictionary.ridge_map(), state.machines
+    if unit:
+        scores = heights(machines.planes, pilot.X @ ridge_map).T
+        machines = imitating(ridge_codes(ridge_map, pilot, unit), scores, machines.cost, 100 * machines.cost)
+    codes = solver.hold_ridge_codes(ridge_map, rows, executor, unit)
+    return solver.fit_machines(machines, codes, executor, solver.EXACT).planes
+
+
 def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
     """Return the model, and facts about its training."""
     assert source.classes is not None
@@ -178,6 +199,7 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
 
     with clock("project"):
         scaling = _best_scaling(pilot, rehearsal, here) if settings.scaling == "auto" else settings.scaling
+        directions_only = scaling == "unit" or (scaling in ("none", "global") and _of_length_one(pilot.X))
         projection, pilot = _fit_projection(pilot, sizes, scaling)
         shared, spans = Held(projection, "projection"), source.spans(executor.slots)
         jobs = [job("project-rows", project, shared, weights, span) for span in spans]
@@ -191,26 +213,29 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
             method = Solver(settings.lambda2, settings.radius, rows, executor)
             state, history = _run_rounds(method.rounds(dictionary, machines), settings)
         with clock("svm"):
-            # The labels have pulled the training codes, and no new sample's code is pulled so.
-            codes = (
-                solver.hold_ridge_codes(state.dictionary, rows, executor) if settings.refit else state.codes
-            )
-            planes = solver.fit_machines(state.machines, codes, executor, solver.EXACT).planes
+            unit = settings.refit and settings.unit_codes
+            unit = directions_only if unit == "auto" else bool(unit)
+            if settings.refit:
+                planes = _refit(state, pilot, unit, rows, executor)
+            else:
+                planes = solver.fit_machines(state.machines, state.codes, executor, solver.EXACT).planes
+        # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.
+        if state.sums.n_rows >= 3 * planes.size:
+            assert pilot.labels is not None
+            scores = heights(planes, ridge_codes(state.dictionary.ridge_map(), pilot, unit).X).T
+            temperature = fit_temperature(scores, pilot.labels, pilot.weights)
+        elif unit:
+            temperature = _with_svms(rehearsal.trial(pilot, unit), here).calibration()[0]
 
-    # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.
-    if state.sums.n_rows >= 3 * planes.size:
-        assert pilot.labels is not None
-        scores = heights(planes, pilot.X @ state.dictionary.ridge_map()).T
-        temperature = fit_temperature(scores, pilot.labels, pilot.weights)
     atoms = projection.restore(state.dictionary.atoms)
-    model = MarginModel(
-        projection.scaler, atoms, settings.lambda1, planes[:, :-1].T.copy(), planes[:, -1].copy(), temperature
-    )
+    svms = planes[:, :-1].T.copy(), planes[:, -1].copy()
+    model = MarginModel(projection.scaler, atoms, settings.lambda1, *svms, temperature, unit)
     facts = {
         "n_samples": state.sums.n_rows,
         "n_components": sizes.atoms,
         "n_axes": projection.width,
         "scaling": projection.scaler.kind,
+        "unit_codes": unit,
         "objective_history": history,
         "stage_seconds": clock.seconds,
     }

@@ -65,16 +65,36 @@ def test_a_fresh_process_predicts_without_the_cluster_libraries(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True) == "a b\n"
 
 
-def test_fitted_attributes_give_the_codes_and_scores(digits_split):
+@pytest.mark.parametrize("unit", [False, True])
+def test_fitted_attributes_give_the_codes_and_scores(digits_split, unit):
     X, y = digits_split[0][:300] / 60, digits_split[2][:300]
-    model = SVGDLClassifier(30, n_axes=20, scaling="none", lambda2=1e-3, max_iter=3).fit(X, y)
+    model = SVGDLClassifier(30, n_axes=20, scaling="none", lambda2=1e-3, max_iter=3, unit_codes=unit).fit(
+        X, y
+    )
     D = model.dictionary_
     assert D.shape == (30, 64) and np.linalg.matrix_rank(D) == model.n_axes_ == 20
     codes = X @ D.T @ np.linalg.inv(D @ D.T + model.lambda1 * np.eye(30))
     assert_allclose(model.transform(X), codes, atol=1e-10)
+    codes /= np.linalg.norm(codes, axis=1, keepdims=True) if unit else 1
     assert_allclose(model.decision_function(X), codes @ model.classifier_ + model.intercept_, atol=1e-9)
     peer = LinearSVC(C=model.theta / 2, intercept_scaling=300, dual=False, tol=1e-12).fit(codes, y)
     assert_allclose(model.classifier_, peer.coef_.T, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("normalised", "params", "unit"),
+    [
+        (True, {}, True),
+        (True, {"scaling": "none"}, True),
+        (True, {"refit": False}, False),
+        (False, {"scaling": "unit"}, True),
+        (False, {"scaling": "global"}, False),
+    ],
+)
+def test_codes_are_brought_to_length_one_where_rows_are(digits_split, normalised, params, unit):
+    X, y = digits_split[0][:300], digits_split[2][:300]
+    X = X / np.linalg.norm(X, axis=1, keepdims=True) if normalised else X
+    assert SVGDLClassifier(20, max_iter=1, random_state=0, **params).fit(X, y).unit_codes_ == unit
 
 
 def test_radius_and_bound_belong_to_the_objective():
@@ -98,7 +118,10 @@ def test_a_larger_lambda2_lowers_the_bound():
 
 def test_refit_undoes_the_leak_of_labels_into_the_codes():
     X, y = make_blobs(2600, n_features=8, centers=15, cluster_std=5, random_state=0)
-    models = (SVGDLClassifier(30, lambda2=0.01, refit=refit, random_state=0) for refit in (True, False))
+    models = (
+        SVGDLClassifier(30, lambda2=0.01, refit=refit, unit_codes=False, random_state=0)
+        for refit in (True, False)
+    )
     refitted, published = (model.fit(X[:600], y[:600]).score(X[600:], y[600:]) for model in models)
     assert refitted > published + 0.02
 
