@@ -1,10 +1,26 @@
 """What more folds, runs and workers cost, as whole `rvfldl train` commands with K = 450 and L = 1000."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from commands import HEADER, Cost, add_work_flag, compare, train, work_folder
 from common import load, parser, print_table
 from shifted_mnist import as_store
+
+
+Pair = Callable[[dict, dict], list[Cost]]
+
+
+def best_pair(store: Path, model: Path, repeats: int, *sides: dict) -> list[Cost]:
+    """Run the sides in turn, so that a busy spell hits both, and keep the fastest run of each."""
+
+    def run(workers: int | None = None, **parameters: object) -> Cost:
+        return train(store, model, *(("--workers", workers) if workers else ()), **parameters)
+
+    turns = [[run(**side) for side in sides] for _ in range(repeats)]
+    print("Seconds of each turn:", [[round(cost.seconds, 1) for cost in turn] for turn in turns])
+    return [min(costs, key=lambda cost: cost.seconds) for costs in zip(*turns, strict=True)]
 
 
 def times(measure: str, ours: Cost, peer: Cost, target: str) -> list[list[str]]:
@@ -17,18 +33,18 @@ def times(measure: str, ours: Cost, peer: Cost, target: str) -> list[list[str]]:
     ]
 
 
-def folds(store: Path, model: Path) -> list[list[str]]:
-    return times("k = 10 / k = 3", *(train(store, model, n_folds=k) for k in (10, 3)), "<= 1.2")
+def folds(pair: Pair) -> list[list[str]]:
+    return times("k = 10 / k = 3", *pair({"n_folds": 10}, {"n_folds": 3}), "<= 1.2")
 
 
-def runs(store: Path, model: Path) -> list[list[str]]:
-    eight, one = (train(store, model, n_runs=r) for r in (8, 1))
+def runs(pair: Pair) -> list[list[str]]:
+    eight, one = pair({"n_runs": 8}, {"n_runs": 1})
     memory = compare("r = 8 / r = 1, peak memory", eight.memory / 1e9, one.memory / 1e9, "GB", "<= 2")
     return [*times("r = 8 / r = 1", eight, one, "<= 7.5"), memory]
 
 
-def workers(store: Path, model: Path) -> list[list[str]]:
-    return times("2 workers / 1", *(train(store, model, "--workers", n) for n in (2, 1)), ">= 1.7")
+def workers(pair: Pair) -> list[list[str]]:
+    return times("2 workers / 1", *pair({"workers": 2}, {"workers": 1}), ">= 1.7")
 
 
 def main() -> None:
@@ -37,12 +53,14 @@ def main() -> None:
     add_work_flag(arguments)
     arguments.add_argument("--measures", nargs="+", choices=measures, default=list(measures))
     arguments.add_argument("--rows", type=int, help="default: 60,000 for runs, 600,000 for the others")
+    arguments.add_argument("--repeats", type=int, default=3, help="the best time of each side counts")
     args = arguments.parse_args()
     mnist, rows = load(args.data, "MNIST"), []
     with work_folder(args.work) as work:
         for name in args.measures:
             measure, n_rows = measures[name]
-            rows += measure(as_store(mnist, args.rows or n_rows, work), work / "model")
+            store = as_store(mnist, args.rows or n_rows, work)
+            rows += measure(partial(best_pair, store, work / "model", args.repeats))
     print_table(HEADER, rows)
 
 

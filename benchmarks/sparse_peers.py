@@ -2,11 +2,26 @@
 
 import os
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
-import spams
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the kernels are named for SPAMS)
 from common import load
+from threadpoolctl import threadpool_info
 
+_WITH_AVX2 = {"Haswell", "Zen", "SkylakeX", "Cooperlake", "SapphireRapids"}
+
+
+def _load_spams() -> ModuleType:
+    """SPAMS's wheel has an old OpenBLAS, which takes kernels 3 times slower on a CPU that it doesn't know."""
+    if any(library.get("architecture") in _WITH_AVX2 for library in threadpool_info()):
+        os.environ.setdefault("OPENBLAS_CORETYPE", "Haswell")
+    import spams
+
+    return spams
+
+
+spams = _load_spams()
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 _BATCH = 512
 

@@ -1,10 +1,12 @@
 """Coding speed against SPAMS's omp, and training time against scikit-learn, on Fashion-MNIST."""
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import numpy as np
-import spams
 from common import parser, print_table, timed
 from sklearn.decomposition import MiniBatchDictionaryLearning
-from sparse_peers import THREADS, columns, is_complete, omp, psnr, unit_range
+from sparse_peers import THREADS, columns, is_complete, omp, psnr, spams, unit_range
 
 from rvfldl_dask import RVFLDictionaryLearning
 
@@ -34,17 +36,23 @@ def training(train: np.ndarray, test: np.ndarray, epochs: int) -> RVFLDictionary
 
 
 def spams_seconds(X: np.ndarray, atoms: np.ndarray, dtype: type) -> float:
-    """The best of some runs that gave complete codes; infinite if none did."""
+    """The best of some runs that gave complete codes."""
     signals, dictionary = columns(X, dtype), columns(atoms, dtype)
     runs = [timed(spams.omp, signals, dictionary, L=N_NONZERO, numThreads=THREADS) for _ in range(REPEATS)]
-    return min((seconds for seconds, codes in runs if is_complete(codes, N_NONZERO)), default=np.inf)
+    complete = [seconds for seconds, codes in runs if is_complete(codes, N_NONZERO)]
+    if not complete:
+        raise SystemExit(f"SPAMS returned incomplete codes in {dtype.__name__} each time; run it again")
+    return min(complete)
 
 
 def coding(model: RVFLDictionaryLearning, X: np.ndarray) -> None:
     atoms = model._model.coder.atoms
-    times = {
-        f"SPAMS omp, {dtype.__name__}": spams_seconds(X, atoms, dtype) for dtype in (np.float32, np.float64)
-    }
+    # In a process that has done other work, SPAMS often returns empty float32 codes.
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        times = {
+            f"SPAMS omp, {dtype.__name__}": fresh.submit(spams_seconds, X, atoms, dtype).result()
+            for dtype in (np.float32, np.float64)
+        }
     best = min(times.values())
     for name, flag in (("RVFLDL transform, sparse output", True), ("RVFLDL transform, dense output", False)):
         model.set_params(sparse_output=flag)

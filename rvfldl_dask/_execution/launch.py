@@ -28,7 +28,11 @@ _LOCAL_CONFIG = {
     "distributed.scheduler.worker-saturation": 1.0,
     "distributed.scheduler.work-stealing-interval": "100ms",
     "distributed.scheduler.bandwidth": "1GB",  # Dask's guess is for a network, and keeps idle workers idle
+    # At Dask's rates its housekeeping takes a tenth of a core from the workers.
     "distributed.worker.profile.interval": "100ms",
+    "distributed.worker.memory.monitor-interval": "500ms",
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "1s",
     # Dask's value makes malloc map every temporary array afresh, which costs a page fault for each 4 kB.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }

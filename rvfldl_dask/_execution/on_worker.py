@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -15,9 +16,12 @@ from distributed import get_worker
 
 from rvfldl_dask._errors import ClusterError, StorageError
 from rvfldl_dask._execution.blas import single_threaded_blas
+from rvfldl_dask._execution.heap import trim_heap
 from rvfldl_dask._version import __version__
 
 PROGRESS_TOPIC = "rvfldl-progress"
+# After a shorter job, the page faults of mapping its memory again would show in the time.
+_TRIM_AFTER_SECONDS = 1.0
 
 _all_cores = threading.Lock()
 _blas_keeper = ThreadPoolExecutor(1, "rvfldl-blas")
@@ -88,7 +92,7 @@ class Supervised:
     conditions: Conditions
 
     def __call__(self, *args: Any) -> Any:
-        worker = get_worker()
+        worker, start = get_worker(), time.monotonic()
         try:
             # Checked here too, since a worker that joins late gets jobs before the driver hears of it.
             if error := self.conditions.requirements.unmet(worker.address):
@@ -99,6 +103,8 @@ class Supervised:
             _failed_keys.append(worker.get_current_task())
             logging.getLogger("distributed.worker").addFilter(_not_reported_by_driver)
             raise
+        if time.monotonic() - start > _TRIM_AFTER_SECONDS:
+            trim_heap()
         _teach_size(result)
         if self.conditions.bar:
             worker.log_event(PROGRESS_TOPIC, self.conditions.bar)

@@ -7,7 +7,7 @@ from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._execution.local import machine_memory
 from rvfldl_dask._maths.rows import block_rows
 from rvfldl_dask._training.settings import SVC_MAX_SAMPLES, Settings, Sizes
-from rvfldl_dask._training.source import gram_span_rows, span_edges
+from rvfldl_dask._training.source import gram_span_rows, slots_a_draw, span_edges
 
 _USABLE = 0.85  # of a memory limit; Dask pauses a worker at about this level
 
@@ -75,6 +75,7 @@ class Plan:
         return float(per_row) * self.n_samples * self._copies * self.sizes.n_draws
 
     def n_pass_tasks(self, slots: int) -> int:
+        slots = slots_a_draw(slots, self.sizes.n_draws)
         edges = span_edges(self.n_samples, self.n_features, slots, gram_span_rows(self.settings.n_folds))
         return self.sizes.n_draws * (len(edges) - 1)
 

@@ -11,6 +11,7 @@ _FEWEST_ROWS_FOR_FOLDS = 20
 _CANDIDATES_A_CENTRE = 3
 _MOST_CANDIDATE_VALUES = 2**26
 _SMALL_JOB = 2e10  # floating-point operations that take well under a second even in float64
+_SPARSE_PASSES = 10  # about what its rounds add to a sparse learner's work
 
 
 @dataclass(frozen=True)
@@ -149,5 +150,6 @@ def first_dtype(settings: Settings, sizes: Sizes, n_samples: int, n_features: in
     """The precision of the products, unless a penalty that the user set calls for more."""
     if settings.dtype != "auto":
         return settings.dtype
-    small = n_samples * sizes.width * (sizes.width + 2 * n_features) < _SMALL_JOB
+    passes = _SPARSE_PASSES if settings.sparse_learner else 1
+    small = passes * n_samples * sizes.width * (sizes.width + 2 * n_features) < _SMALL_JOB
     return "float64" if small or settings.algorithm == "listing" else "float32"

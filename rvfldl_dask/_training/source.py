@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import gcd
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -39,6 +40,11 @@ class Source(Protocol):
 def gram_span_rows(n_folds: int) -> int:
     """The most rows in a task of the Gram pass. It hands over a matrix for each group, so more need more."""
     return min(SPAN_ROWS // 2 * (n_folds + 1), 2**18)
+
+
+def slots_a_draw(slots: int, n_draws: int) -> int:
+    """Draws fill the slots together, so each needs fewer spans, and fewer partial sums to hold and add."""
+    return slots // gcd(slots, n_draws)
 
 
 def span_edges(n_samples: int, n_features: int, slots: int, span_rows: int) -> list[int]:

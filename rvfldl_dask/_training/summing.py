@@ -17,7 +17,7 @@ from rvfldl_dask._maths.rows import Block, Span, block_rows, join
 from rvfldl_dask._maths.sample import Folds
 from rvfldl_dask._maths.scaling import Scaler
 from rvfldl_dask._maths.sums import Accumulator, FoldSums
-from rvfldl_dask._training.source import Portions, gram_span_rows
+from rvfldl_dask._training.source import Portions, gram_span_rows, slots_a_draw
 
 _log = logging.getLogger("rvfldl_dask")
 
@@ -110,7 +110,7 @@ def sum_rows(
     driver costs, and the size of the graph that the scheduler holds.
     """
     saved = [resumable and resumable.load(draw) for draw in range(len(recipes))]
-    slots = next((found[0] for found in saved if found), executor.slots)
+    slots = next((found[0] for found in saved if found), slots_a_draw(executor.slots, len(recipes)))
     spans = rows.spans(slots, gram_span_rows(recipes[0].folds.n_folds))
     done = {draw: found[1] for draw, found in enumerate(saved) if found and found[0] == slots}
     totals = {
