@@ -8,7 +8,6 @@ from commands import HEADER, Cost, add_work_flag, compare, train, work_folder
 from common import load, parser, print_table
 from shifted_mnist import as_store
 
-
 Pair = Callable[[dict, dict], list[Cost]]
 
 

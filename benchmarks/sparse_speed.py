@@ -10,7 +10,7 @@ from sparse_peers import THREADS, columns, is_complete, omp, psnr, spams, unit_r
 
 from rvfldl_dask import RVFLDictionaryLearning
 
-N_ATOMS, N_NONZERO, N_TRAINING_ROWS, REPEATS = 450, 15, 10_000, 3
+N_ATOMS, N_NONZERO, N_TRAINING_ROWS, REPEATS, SPAMS_TRIES = 450, 15, 10_000, 3, 8
 
 
 def learner(**params: object) -> RVFLDictionaryLearning:
@@ -35,24 +35,28 @@ def training(train: np.ndarray, test: np.ndarray, epochs: int) -> RVFLDictionary
     return model
 
 
-def spams_seconds(X: np.ndarray, atoms: np.ndarray, dtype: type) -> float:
-    """The best of some runs that gave complete codes."""
+def spams_runs(X: np.ndarray, atoms: np.ndarray, dtype: type) -> list[float]:
+    """The seconds of those runs that gave complete codes."""
     signals, dictionary = columns(X, dtype), columns(atoms, dtype)
-    runs = [timed(spams.omp, signals, dictionary, L=N_NONZERO, numThreads=THREADS) for _ in range(REPEATS)]
-    complete = [seconds for seconds, codes in runs if is_complete(codes, N_NONZERO)]
-    if not complete:
-        raise SystemExit(f"SPAMS returned incomplete codes in {dtype.__name__} each time; run it again")
-    return min(complete)
+    options = {"L": N_NONZERO, "eps": 0.0, "lambda1": 0.0, "numThreads": THREADS}
+    runs = [timed(spams.omp, signals, dictionary, **options) for _ in range(REPEATS)]
+    return [seconds for seconds, codes in runs if is_complete(codes, N_NONZERO)]
+
+
+def spams_seconds(X: np.ndarray, atoms: np.ndarray, dtype: type) -> float:
+    """The best time. In some processes SPAMS returns only empty float32 codes, so each try has its own."""
+    for _ in range(SPAMS_TRIES):
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            if seconds := fresh.submit(spams_runs, X, atoms, dtype).result():
+                return min(seconds)
+    raise SystemExit(f"SPAMS returned incomplete codes in {dtype.__name__} each time; run it again")
 
 
 def coding(model: RVFLDictionaryLearning, X: np.ndarray) -> None:
     atoms = model._model.coder.atoms
-    # In a process that has done other work, SPAMS often returns empty float32 codes.
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        times = {
-            f"SPAMS omp, {dtype.__name__}": fresh.submit(spams_seconds, X, atoms, dtype).result()
-            for dtype in (np.float32, np.float64)
-        }
+    times = {
+        f"SPAMS omp, {dtype.__name__}": spams_seconds(X, atoms, dtype) for dtype in (np.float32, np.float64)
+    }
     best = min(times.values())
     for name, flag in (("RVFLDL transform, sparse output", True), ("RVFLDL transform, dense output", False)):
         model.set_params(sparse_output=flag)
