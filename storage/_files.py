@@ -6,8 +6,9 @@ import re
 import secrets
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,6 +25,8 @@ ABANDONED_AFTER = timedelta(days=7)
 
 _TOKEN_TIME = "%Y%m%dT%H%M%S"
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+# fsspec's memory:// shows a file before it is written, and its exclusive create is a test and then a write.
+_IN_MEMORY = threading.RLock()
 # A password may hold "/" and "@", but "host:9000/" is a port. Azure's "container@account" is no secret.
 _USER = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/|[/\\])\S*|(?<!abfs://)(?<!abfss://)[^\s/@]+)@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s=/]+=[^\s'\"]*?(?=[:,;.)]?(?:[\s'\"]|$))")
@@ -270,7 +273,8 @@ class _Remote(Location):
         with self.explained(verb):
             system, path = fsspec.url_to_fs(self.url)
             system.invalidate_cache()  # another process may have written since the last listing
-            yield system, path.rstrip("/")
+            with _IN_MEMORY if system.protocol == "memory" else nullcontext():
+                yield system, path.rstrip("/")
 
     def exists(self) -> bool:
         # Not `exists`: some file systems answer False to any failure, such as a refused login.

@@ -1,11 +1,15 @@
+import io
 import pickle
 import shutil
+import time
 import tracemalloc
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import zarr
+from fsspec.implementations.memory import MemoryFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -223,6 +227,15 @@ def test_writers_at_once_lose_no_rows(anywhere):
     store = Store.open(anywhere)
     assert [batch.number for batch in store.batches] == list(range(1, 9))
     assert_array_equal(np.sort(contents(store)[0][:, 0]), np.repeat(range(8), 3))
+
+
+def test_a_manifest_in_memory_is_never_read_half_written(monkeypatch):
+    def slow_write(self, data):
+        time.sleep(0.02)
+        return io.BytesIO.write(self, data)
+
+    monkeypatch.setattr(MemoryFile, "write", slow_write)
+    test_writers_at_once_lose_no_rows(f"memory://tests/{uuid.uuid4().hex}")
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path):
