@@ -1,7 +1,7 @@
 """Time `rvfldl ingest` on a 1 GB CSV against pyarrow's streaming reader, and see that its memory is flat.
 
 Each program runs as a fresh process, start-up included, on a file in the page cache. The peer only reads
-and discards; ingest also checks, compresses, checksums and syncs. The target is against the reader's
+and discards; ingest also checks, writes, checksums and syncs. The target is against the reader's
 defaults; the same reader told each column's type is shown beside it. Needs about 2.5 GB of free disk.
 """
 
