@@ -56,6 +56,7 @@ WIDER = [
     ("USPS", 97.8, {"augment": 1}),
     ("MNIST", 99.5, {"augment": 1}),
     ("Fashion", 93.0, {"n_patch_atoms": 192, "pool_grid": 4, "n_hidden": 6000}),
+    ("Fashion", 93.0, {"n_patch_atoms": 96, "pool_grid": 6, "n_hidden": 6000}),
 ]
 
 

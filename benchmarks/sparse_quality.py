@@ -62,7 +62,7 @@ def restoration(model: RVFLDictionaryLearning, D: np.ndarray, test: np.ndarray) 
     missing = rng.random(test.shape) < 0.5
     # SPAMS gets its best sparsity, chosen on the test rows themselves.
     denoised = max((psnr(test, omp(noisy, D, n)), n) for n in (8, 11, 13, 15, 18, 22, 30))
-    inpainted = max((psnr(test, omp_mask(test, missing, D, n)), n) for n in (12, 16, 20, 25, 30, 40))
+    inpainted = max((psnr(test, omp_mask(test, missing, D, n)), n) for n in (20, 40, 80, 120, 180))
     damaged = np.where(missing, 0, test)
     rows = [
         (f"denoising, sigma = {SIGMA} given", noisy, model.denoise(noisy, SIGMA), denoised),
