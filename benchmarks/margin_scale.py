@@ -1,7 +1,7 @@
 """`rvfldl train --preset gebddl --workers 2` on 60,000 and 600,000 rows: time, and the driver's memory.
 
-The driver's process also holds the scheduler. The larger store is MNIST with nine shifted copies, which
-are harder to separate; with --unshifted they are exact copies, so that only the number of rows changes.
+The driver's process also holds the scheduler. The larger store is MNIST with nine shifted copies.
+With --unshifted they are exact copies, so that only the number of rows changes.
 """
 
 import json
