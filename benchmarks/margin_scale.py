@@ -10,10 +10,8 @@ import tempfile
 from pathlib import Path
 
 from commands import HEADER, RVFLDL, add_work_flag, compare, work_folder
-from common import Data, load, parser, peak_memory, print_table
+from common import load, parser, peak_memory, print_table
 from shifted_mnist import as_store
-
-from rvfldl_dask.storage import write_blocks
 
 SIZES = (60_000, 600_000)
 
@@ -36,22 +34,15 @@ def train(store: Path, preset: str) -> tuple[float, float, float]:
     return summary["seconds"], driver.bytes / 1e9, everything.bytes / 1e9
 
 
-def repeated(mnist: Data, n_rows: int, work: Path) -> Path:
-    path = work / f"repeated-{n_rows}.zarr"
-    if not path.exists():
-        write_blocks(path, [(mnist.X_train, mnist.y_train)] * (n_rows // len(mnist.y_train)))
-    return path
-
-
 def main() -> None:
     command = parser(__doc__)
     command.add_argument("--preset", choices=("gebddl", "svgdl"), default="gebddl")
     command.add_argument("--unshifted", action="store_true", help="repeat the rows without shifting them")
     add_work_flag(command)
     args = command.parse_args()
-    mnist, make = load(args.data, "MNIST"), repeated if args.unshifted else as_store
+    mnist = load(args.data, "MNIST")
     with work_folder(args.work) as work:
-        small, large = (train(make(mnist, size, work), args.preset) for size in SIZES)
+        small, large = (train(as_store(mnist, size, work, not args.unshifted), args.preset) for size in SIZES)
     print_table(
         HEADER,
         [

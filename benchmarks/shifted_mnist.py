@@ -22,11 +22,12 @@ def blocks(mnist: Data, n_rows: int, first_copy: int = 0) -> Iterator[tuple[np.n
         yield images.reshape(-1, 784), mnist.y_train[:count]
 
 
-def as_store(mnist: Data, n_rows: int, work: Path) -> Path:
-    """A store of these rows, unless an earlier run left one."""
-    path = work / f"shifted-{n_rows}.zarr"
+def as_store(mnist: Data, n_rows: int, work: Path, shifted: bool = True) -> Path:
+    """A store of these rows, or else of whole, exact copies, unless an earlier run left one."""
+    path = work / f"{'shifted' if shifted else 'repeated'}-{n_rows}.zarr"
     if not path.exists():
-        write_blocks(path, blocks(mnist, n_rows))
+        exact = [(mnist.X_train, mnist.y_train)] * (n_rows // len(mnist.y_train))
+        write_blocks(path, blocks(mnist, n_rows) if shifted else exact)
     assert Store.open(path).n_samples == n_rows
     return path
 
