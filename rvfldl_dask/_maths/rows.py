@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -29,6 +29,13 @@ class Block:
     X: Array
     labels: Array | None
     weights: Array
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Between Dask workers, arrays arrive as views at any offset of one buffer. numpy copies a misaligned
+        # one for each product, which triples the time of every later pass. Copying all frees the buffer.
+        if not all(part.flags.aligned for part in state.values() if part is not None):
+            state = {name: None if part is None else part.copy("K") for name, part in state.items()}
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return len(self.X)

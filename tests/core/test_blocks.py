@@ -1,5 +1,7 @@
 """Properties of the block steps and their merges."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -103,3 +105,16 @@ def test_only_known_parts_are_saved_or_built():
         flatten({"a": object()}, {})
     with pytest.raises(StorageError, match="unknown kind 'later-coder'"):
         rebuild({"part": "later-coder", "fields": {}}, {})
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_block_arrives_aligned_and_is_copied_only_for_that(offset):
+    """Dask sends a pickle's buffers apart, and receives them as slices of one."""
+    sent, buffers = Block(np.arange(12.0).reshape(4, 3), None, np.ones(4)), []
+    header = pickle.dumps(sent, protocol=5, buffer_callback=buffers.append)
+    message = np.frombuffer(bytes(offset) + b"".join(buffers), np.uint8).copy()
+    arrived = pickle.loads(header, buffers=np.split(message[offset:], [sent.X.nbytes]))
+    assert arrived.labels is None
+    for part, expected in ((arrived.X, sent.X), (arrived.weights, sent.weights)):
+        assert_array_equal(part, expected)
+        assert part.flags.aligned and np.shares_memory(part, message) == (offset == 0)
