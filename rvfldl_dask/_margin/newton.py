@@ -17,6 +17,9 @@ from rvfldl_dask._maths.rows import Block
 
 # A Newton step falls short while rows are leaving the margin, so the search looks beyond it.
 _LONGEST_STEP = 4.0
+# A search ends with the step that promised less than this share of the value; far less is left after it.
+ROUGH, EXACT = 1e-2, 1e-10
+MOST_STEPS = 500
 
 
 class Problems(Protocol):
@@ -169,9 +172,15 @@ class Advance:
     values: Array
     gaps: Array
 
+    def unsolved(self, tolerance: float) -> Array:
+        return self.gaps > tolerance * self.values + 1e-20
 
-def advance(problems: Problems, steps: Array, line: Profile) -> Advance:
-    """Go to the lowest point of each line, on which the problem is convex and piecewise quadratic."""
+
+def advance(problems: Problems, steps: Array, line: Profile, floor: float = 0.0) -> Advance:
+    """Go to the lowest point of each line, on which the problem is convex and piecewise quadratic.
+
+    `floor` is known to lie below the minimum, so a step that comes down to it needs no other to confirm it.
+    """
     found = []
     for plane, step, start, kinks in zip(problems.planes, steps, line.start, line.kinks, strict=True):
         w, dw = plane[:-1], step[:-1]
@@ -191,5 +200,7 @@ def advance(problems: Problems, steps: Array, line: Profile) -> Advance:
         value = level[piece] - length * (2 * fall[piece] - length * bend[piece])
         # A full step that changes no row's side lands on the minimum. Otherwise: the Newton decrement.
         exact = piece == 0 and start[2] > 0 and abs(length - 1) < 1e-6
-        found.append((plane + length * step, max(value, 0.0), 0.0 if exact else fall[0]))
+        gap = 0.0 if exact else min(fall[0], max(value - floor, 0.0))
+        rounding = 1e-14 * level[: piece + 1].max()  # after a long fall, the value is a small difference
+        found.append((plane + length * step, max(value, 0.0), gap + rounding))
     return Advance(*map(np.array, zip(*found, strict=True)))

@@ -1,77 +1,21 @@
 """The rounds of SVGDL and GEBDDL, as jobs over spans of rows whose codes stay where they are made."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from rvfldl_dask._execution.jobs import Executor, Held, Job, job, tree_sum
-from rvfldl_dask._margin import newton
+from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
 from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
 from rvfldl_dask._margin.dictionary import CodeSums, Dictionary, code_sums, ridge_codes
+from rvfldl_dask._margin.newton import ROUGH
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
+from rvfldl_dask._margin.search import RadiusSearch, Search, finish
 from rvfldl_dask._margin.svm import Machines
 from rvfldl_dask._maths.parts import Array
 
-# A search ends with the step that promised less than this share of the value; far less is left after it.
 # Within a round the machines need only improve, and one step nearly always keeps up with the codes,
 # whereas the radius has to be the true one.
-_KEEPING_UP, ROUGH, _TRUE_RADIUS, EXACT = 0.5, 1e-2, 1e-6, 1e-10
-HESSIAN_VALUES = 2**23  # in one job's result
-_MOST_NEWTON_STEPS = 500
+_KEEPING_UP, _TRUE_RADIUS = 0.5, 1e-6
 _CODE_STEP_LENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
-
-_log = logging.getLogger("rvfldl_dask")
-
-
-class Search:
-    """Newton's method on a set of problems. Each leaves the search as soon as it is solved."""
-
-    def __init__(self, name: str, start: Machines | EnclosingBall, tolerance: float) -> None:
-        self.name, self.start, self.tolerance = name, start, tolerance
-        self.planes = start.planes.copy()
-        self.values = np.zeros(len(self.planes))
-        self.unsolved = np.ones(len(self.planes), bool)
-
-    def groups(self, slots: int) -> list[np.ndarray]:
-        """The unsolved problems, in groups whose Hessians fit in a job, and enough to share the solves."""
-        waiting = np.flatnonzero(self.unsolved)
-        size = max(1, HESSIAN_VALUES // self.planes.shape[1] ** 2)
-        count = max(-(-len(waiting) // size), min(slots, len(waiting) // 16))
-        return np.array_split(waiting, count) if count else []
-
-    def step(self, group: np.ndarray, codes: Sequence[Held]) -> Job:
-        """Both passes of a step as one graph: the Hessians and the line's kinks never leave the workers."""
-        name = self.name
-        shared = Held(replace(self.start, planes=self.planes)[group], name)
-        parts = [job(f"{name}-curvature", newton.curvature, shared, span) for span in codes]
-        steps = job(f"{name}-direction", newton.directions, shared, tree_sum(f"add-{name}", parts, fan_in=4))
-        parts = [job(f"{name}-line", newton.profile, shared, steps, span) for span in codes]
-        return job(f"{name}-step", newton.advance, shared, steps, tree_sum(f"add-{name}", parts, fan_in=8))
-
-    def note(self, group: np.ndarray, found: newton.Advance) -> None:
-        self.planes[group], self.values[group] = found.planes, found.values
-        self.unsolved[group] = found.gaps > self.tolerance * found.values + 1e-20
-
-
-def finish(searches: Sequence[Search], codes: Sequence[Held], executor: Executor) -> None:
-    """Run the searches side by side, so that they share each trip to the scheduler."""
-    for _ in range(_MOST_NEWTON_STEPS):
-        work = [(search, group) for search in searches for group in search.groups(executor.slots)]
-        if not work:
-            return
-        results = executor.run([search.step(group, codes) for search, group in work])
-        for (search, group), found in zip(work, results, strict=True):
-            search.note(group, found)
-    _log.warning("Newton's method has not converged; lower theta, or choose another scaling")
-
-
-def fit_machines(start: Machines, codes: Sequence[Held], executor: Executor, tolerance: float) -> Machines:
-    """Minimise F3 on fixed codes."""
-    search = Search("svm", start, tolerance)
-    finish([search], codes, executor)
-    return replace(start, planes=search.planes)
 
 
 def hold_ridge_codes(
@@ -150,7 +94,7 @@ class Solver:
         svm = Search("svm", machines, tolerance)
         if self.radius == "exact":
             ball = ball if isinstance(ball, EnclosingBall) else EnclosingBall.around(sums, machines.cost)
-            enclosing = Search("radius", ball, _TRUE_RADIUS)
+            enclosing = RadiusSearch("radius", ball, _TRUE_RADIUS)
             finish([svm, enclosing], codes, self.executor)
             ball, factor = replace(ball, planes=enclosing.planes), float(enclosing.values[0])
         else:

@@ -12,10 +12,10 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._margin import solver, start
+from rvfldl_dask._margin import search, solver, start
 from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
 from rvfldl_dask._margin.model import MarginModel
-from rvfldl_dask._margin.newton import heights
+from rvfldl_dask._margin.newton import EXACT, ROUGH, heights
 from rvfldl_dask._margin.projection import Projection, project
 from rvfldl_dask._margin.rehearsal import Rehearsal, Trial
 from rvfldl_dask._margin.solver import Solver, State
@@ -78,7 +78,7 @@ class _Sizes:
 
 def _needed_bytes(sizes: _Sizes, source: Source) -> int:
     rows = source.n_samples * (sizes.axes + 2 * sizes.atoms)  # a round keeps the last one's codes
-    return 8 * (rows + 4 * max(sizes.atoms * (sizes.atoms + sizes.axes), solver.HESSIAN_VALUES))
+    return 8 * (rows + 4 * max(sizes.atoms * (sizes.atoms + sizes.axes), search.HESSIAN_VALUES))
 
 
 def describe_plan(source: Source, settings: Settings, executor: Executor) -> Iterator[str]:
@@ -150,7 +150,7 @@ def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projecti
 
 def _with_svms(trial: Trial, here: Executor) -> Trial:
     seen = [Held(trial.codes[~trial.held])]
-    return replace(trial, machines=solver.fit_machines(trial.machines, seen, here, solver.ROUGH))
+    return replace(trial, machines=search.fit_machines(trial.machines, seen, here, ROUGH))
 
 
 def _start(pilot: Block, rehearsal: Rehearsal, here: Executor) -> tuple[Dictionary, Machines, float]:
@@ -182,7 +182,7 @@ def _refit(state: State, pilot: Block, unit: bool, rows: list[Held], executor: E
         scores = heights(machines.planes, pilot.X @ ridge_map).T
         machines = imitating(ridge_codes(ridge_map, pilot, unit), scores, machines.cost, 100 * machines.cost)
     codes = solver.hold_ridge_codes(ridge_map, rows, executor, unit)
-    return solver.fit_machines(machines, codes, executor, solver.EXACT).planes
+    return search.fit_machines(machines, codes, executor, EXACT).planes
 
 
 def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
@@ -218,7 +218,7 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
             if settings.refit:
                 planes = _refit(state, pilot, unit, rows, executor)
             else:
-                planes = solver.fit_machines(state.machines, state.codes, executor, solver.EXACT).planes
+                planes = search.fit_machines(state.machines, state.codes, executor, EXACT).planes
         # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.
         if state.sums.n_rows >= 3 * planes.size:
             assert pilot.labels is not None

@@ -11,11 +11,13 @@ from sklearn.svm import LinearSVC
 
 from rvfldl_dask._execution.jobs import Held
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._margin import newton, solver
+from rvfldl_dask._margin import newton, rim, search
 from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
 from rvfldl_dask._margin.dictionary import Dictionary, atom_gradient, code_sums
+from rvfldl_dask._margin.newton import EXACT
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
-from rvfldl_dask._margin.solver import EXACT, Search, Solver, finish, fit_machines
+from rvfldl_dask._margin.search import RadiusSearch, Search, finish, fit_machines
+from rvfldl_dask._margin.solver import Solver
 from rvfldl_dask._margin.svm import Machines
 from rvfldl_dask._maths.rows import Block
 
@@ -86,11 +88,19 @@ def differences(function, at, step=1e-5):
     )
 
 
-def enclose(codes, theta=THETA, start=None):
+class Counting(LocalExecutor):
+    trips = 0
+
+    def run(self, jobs, label=""):
+        self.trips += 1
+        return super().run(jobs, label)
+
+
+def enclose(codes, theta=THETA, start=None, kind=RadiusSearch, executor=None, span=7):
     start = start or EnclosingBall.around(code_sums(codes, codes), theta)
-    search = Search("radius", start, EXACT)
-    finish([search], in_spans(codes), LocalExecutor())
-    return replace(start, planes=search.planes), search.values[0]
+    enclosing = kind("radius", start, EXACT)
+    finish([enclosing], in_spans(codes, span), executor or LocalExecutor())
+    return replace(start, planes=enclosing.planes), enclosing.values[0]
 
 
 def ball_of(S, radius):
@@ -138,13 +148,54 @@ def test_gradient_of_the_whole_objective(radius):
     assert_allclose(terms_at(S, D, planes, radius, 0.01).code_gradient(X, block(S)), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("rim_rows", [1, rim.RIM_ROWS])
 @pytest.mark.parametrize(("n", "n_atoms", "theta"), [(40, 3, 5), (40, 3, 0.01), (15, 30, 5), (40, 6, 1e5)])
-def test_exact_radius_solves_the_quadratic_programme(n, n_atoms, theta):
+def test_exact_radius_solves_the_quadratic_programme(n, n_atoms, theta, rim_rows, monkeypatch):
+    monkeypatch.setattr(rim, "RIM_ROWS", rim_rows)
     S = point(n, n_atoms)[1] + 3
     ball, squared_radius = enclose(block(S), theta)
     beta = best_beta(S, theta)
     assert_allclose(squared_radius, eq_47(S, beta, theta), rtol=1e-8)
     assert_allclose(ball.beta(S), beta, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_ball_meets_its_dual_whatever_the_rim_leaves_out(seed, monkeypatch, caplog):
+    """No feasible beta gives eq. 47 a value above R^2, so one that reaches the ball's value proves it."""
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(rim, "RIM_ROWS", int(rng.choice([1, 30, 100])))
+    n_atoms, theta = rng.integers(1, 12), 10 ** rng.uniform(-2, 3)
+    S = [
+        rng.normal(size=(300, n_atoms)),
+        rng.standard_t(3, size=(300, n_atoms)),
+        rng.normal(size=(300, n_atoms)) + 8 * rng.normal(size=(3, n_atoms))[rng.geometric(0.8, 300) % 3],
+        np.tile(rng.normal(size=(10, n_atoms)), (30, 1)),
+        np.sign(rng.normal(size=(300, n_atoms))),  # all on one sphere
+    ][seed % 5]
+    weights = rng.uniform(0.1, 1, 300) * rng.choice([0.01, 1, 100])
+    ball, squared_radius = enclose(Block(S, None, weights), theta, span=70)
+    beta = weights * ball.beta(S)
+    assert_allclose(beta.sum(), 1, atol=1e-4)
+    beta /= beta.sum()
+    dual = beta @ np.square(S - beta @ S).sum(axis=1) + (1 - beta @ (beta / weights)) / (2 * theta)
+    assert_allclose(squared_radius, dual, rtol=1e-7)
+    assert "not converged" not in caplog.text
+
+
+def test_the_passes_for_the_radius_do_not_grow_with_the_rows():
+    def passes(n, kind):
+        """From the first guess, and again after the codes have moved as in a round."""
+        rng, cold, warm = np.random.default_rng(0), Counting(), Counting()
+        S = rng.normal(size=(n, 40))
+        ball, _ = enclose(block(S), kind=kind, executor=cold, span=10_000)
+        moved = 0.95 * S + rng.normal(size=S.shape) / 10
+        enclose(block(moved), start=ball, kind=kind, executor=warm, span=10_000)
+        return cold.trips, warm.trips
+
+    for n in (5_000, 50_000):
+        cold, warm = passes(n, RadiusSearch)
+        assert cold <= 4 and warm == 1
+    assert min(passes(50_000, Search)) > 4
 
 
 def test_a_ball_that_touches_no_code_shrinks():
@@ -171,7 +222,7 @@ def test_classes_solved_in_groups_get_the_same_machines(monkeypatch):
     _, S, _, planes = point(40)
     arguments = Machines(planes, CLASSES, THETA), in_spans(block(S)), LocalExecutor(), EXACT
     together = fit_machines(*arguments).planes
-    monkeypatch.setattr(solver, "HESSIAN_VALUES", 1)
+    monkeypatch.setattr(search, "HESSIAN_VALUES", 1)
     assert len(Search("svm", arguments[0], EXACT).groups(1)) == 3
     assert_allclose(fit_machines(*arguments).planes, together, atol=1e-12)
 
