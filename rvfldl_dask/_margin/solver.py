@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
+from rvfldl_dask._execution.jobs import Executor, Held, Job, job, tree_sum
 from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
 from rvfldl_dask._margin.dictionary import CodeSums, Dictionary, code_sums, ridge_codes
 from rvfldl_dask._margin.newton import ROUGH
@@ -19,7 +19,7 @@ _CODE_STEP_LENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
 
 
 def hold_ridge_codes(
-    ridge_map: Array, rows: Sequence[Held], executor: Executor, unit: bool = False
+    ridge_map: Array, rows: Sequence[Job | Held], executor: Executor, unit: bool = False
 ) -> list[Held]:
     """Code the rows as new samples would be."""
     shared = Held(ridge_map, "dictionary")

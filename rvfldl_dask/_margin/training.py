@@ -12,11 +12,12 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.jobs import Executor, Held, job, tree_sum
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._margin import search, solver, start
+from rvfldl_dask._margin import search, start
 from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._margin.newton import EXACT, ROUGH, heights
 from rvfldl_dask._margin.projection import Projection, project
+from rvfldl_dask._margin.refit import refit
 from rvfldl_dask._margin.rehearsal import Rehearsal, Trial
 from rvfldl_dask._margin.solver import Solver, State
 from rvfldl_dask._margin.svm import Machines, imitating
@@ -175,16 +176,6 @@ def _run_rounds(rounds: Iterator[State], settings: Settings) -> tuple[State, lis
     return state, history
 
 
-def _refit(state: State, pilot: Block, unit: bool, rows: list[Held], executor: Executor) -> Array:
-    """The planes of SVMs on ridge codes. The labels pulled the rounds' codes, and pull no new sample's."""
-    ridge_map, machines = state.dictionary.ridge_map(), state.machines
-    if unit:
-        scores = heights(machines.planes, pilot.X @ ridge_map).T
-        machines = imitating(ridge_codes(ridge_map, pilot, unit), scores, machines.cost, 100 * machines.cost)
-    codes = solver.hold_ridge_codes(ridge_map, rows, executor, unit)
-    return search.fit_machines(machines, codes, executor, EXACT).planes
-
-
 def train(source: Source, settings: Settings, executor: Executor) -> tuple[MarginModel, dict[str, Any]]:
     """Return the model, and facts about its training."""
     assert source.classes is not None
@@ -216,7 +207,7 @@ def train(source: Source, settings: Settings, executor: Executor) -> tuple[Margi
             unit = settings.refit and settings.unit_codes
             unit = directions_only if unit == "auto" else bool(unit)
             if settings.refit:
-                planes = _refit(state, pilot, unit, rows, executor)
+                planes = refit(state, pilot, unit, rows, executor)
             else:
                 planes = search.fit_machines(state.machines, state.codes, executor, EXACT).planes
         # With so many rows for each weight the SVMs hardly overfit, and the rehearsal would undersell them.

@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.datasets import make_classification
 
 from rvfldl_dask import GEBDDLClassifier, InputError, SVGDLClassifier
 from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.options import ClusterOptions
+from rvfldl_dask._margin import refit
 from rvfldl_dask._training.source import ArraySource
 from rvfldl_dask._workflow.training import describe_plan, train
 from rvfldl_dask.storage import write_blocks
@@ -61,6 +63,23 @@ def test_a_dask_array_gives_the_model_of_an_array(rows):
     model = clone(EXACT).fit(X, y)
     assert_as_in_memory(model, rows)
     assert_allclose(model.transform(X).compute(), model.transform(rows[0]), atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [False, True])
+def test_a_start_from_thinned_rows_ends_at_the_same_svms(unit, cluster, tmp_path, monkeypatch):
+    X, y = make_classification(6000, 12, n_informative=8, n_classes=3, random_state=0)
+    model = GEBDDLClassifier(8, max_iter=2, unit_codes=unit, class_weight={0: 3}, random_state=0)
+    hold, held = cluster.hold, []
+
+    def noting(jobs, label=""):
+        held.append(jobs[0].args[1])
+        return hold(jobs, label)
+
+    monkeypatch.setattr(cluster, "hold", noting)
+    model = train(model, write_blocks(tmp_path / "store", [(X, y)]), cluster)
+    assert any(getattr(rows, "name", None) == "thin-rows" for rows in held)
+    monkeypatch.setattr(refit, "ROWS_A_WEIGHT", np.inf)
+    assert_as_in_memory(model, (X, y))
 
 
 def test_a_worker_that_dies_with_codes_changes_nothing(cluster, store, rows, monkeypatch):
