@@ -16,10 +16,10 @@ from shifted_mnist import as_store
 SIZES = (60_000, 600_000)
 
 
-def train(store: Path, preset: str) -> tuple[float, float, float]:
+def train(store: Path, method: list[str]) -> tuple[float, float, float]:
     """Seconds of training without the cluster's start, and peak GB of the driver and of all processes."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [RVFLDL, "train", store, f"{folder}/model", "--preset", preset, "--workers", "2", "--json"]
+        command = [RVFLDL, "train", store, f"{folder}/model", *method, "--workers", "2", "--json"]
         with (
             subprocess.Popen(command, stdout=subprocess.PIPE) as process,
             peak_memory(process.pid, children=False) as driver,
@@ -37,12 +37,14 @@ def train(store: Path, preset: str) -> tuple[float, float, float]:
 def main() -> None:
     command = parser(__doc__)
     command.add_argument("--preset", choices=("gebddl", "svgdl"), default="gebddl")
+    command.add_argument("--approximate", action="store_true", help="use GEBDDL's approximate radius")
     command.add_argument("--unshifted", action="store_true", help="repeat the rows without shifting them")
     add_work_flag(command)
     args = command.parse_args()
+    method = ["--preset", args.preset, *(["--set", "radius=approximate"] if args.approximate else [])]
     mnist = load(args.data, "MNIST")
     with work_folder(args.work) as work:
-        small, large = (train(as_store(mnist, size, work, not args.unshifted), args.preset) for size in SIZES)
+        small, large = (train(as_store(mnist, size, work, not args.unshifted), method) for size in SIZES)
     print_table(
         HEADER,
         [
