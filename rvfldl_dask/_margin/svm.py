@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rvfldl_dask._margin.newton import heights, solve_shifted
+from rvfldl_dask._margin.newton import advance, heights, profile, solve_shifted
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block
 
@@ -51,6 +51,16 @@ def imitating(codes: Block, scores: Array, theta: float, cost: float) -> Machine
     w = solve_shifted(centred.T @ centred, cost, centred.T @ (scores * roots)).T
     b = np.average(scores, axis=0, weights=codes.weights) - w @ mean
     return Machines(np.column_stack([w, b]), np.arange(len(w)), theta)
+
+
+def stretched(machines: Machines, codes: Block) -> Machines:
+    """Each machine scaled up to where its F3 is lowest.
+
+    Least squares leaves half of the rows short of the margin, which makes Newton's first steps dear.
+    After this one line search, few are.
+    """
+    planes = machines.planes
+    return replace(machines, planes=advance(machines, planes, profile(machines, planes, codes)).planes)
 
 
 def targets(labels: Array | None, classes: Array) -> Array:

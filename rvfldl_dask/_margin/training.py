@@ -20,7 +20,7 @@ from rvfldl_dask._margin.projection import Projection, project
 from rvfldl_dask._margin.refit import refit
 from rvfldl_dask._margin.rehearsal import Rehearsal, Trial
 from rvfldl_dask._margin.solver import Solver, State
-from rvfldl_dask._margin.svm import Machines, imitating
+from rvfldl_dask._margin.svm import Machines, imitating, stretched
 from rvfldl_dask._maths.calibration import fit_temperature
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block
@@ -150,8 +150,9 @@ def _fit_projection(pilot: Block, sizes: _Sizes, scaling: str) -> tuple[Projecti
 
 
 def _with_svms(trial: Trial, here: Executor) -> Trial:
-    seen = [Held(trial.codes[~trial.held])]
-    return replace(trial, machines=search.fit_machines(trial.machines, seen, here, ROUGH))
+    seen = trial.codes[~trial.held]
+    machines = search.fit_machines(stretched(trial.machines, seen), [Held(seen)], here, ROUGH)
+    return replace(trial, machines=machines)
 
 
 def _start(pilot: Block, rehearsal: Rehearsal, here: Executor) -> tuple[Dictionary, Machines, float]:

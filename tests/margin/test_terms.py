@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from sklearn.svm import LinearSVC
 
 from rvfldl_dask._execution.jobs import Held
@@ -18,7 +18,7 @@ from rvfldl_dask._margin.newton import EXACT
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
 from rvfldl_dask._margin.search import RadiusSearch, Search, finish, fit_machines
 from rvfldl_dask._margin.solver import Solver
-from rvfldl_dask._margin.svm import Machines
+from rvfldl_dask._margin.svm import Machines, imitating, stretched, targets
 from rvfldl_dask._maths.rows import Block
 
 LAMBDA1, THETA, CLASSES = 0.05, 3.0, np.arange(3)
@@ -216,6 +216,19 @@ def test_machines_are_linear_svc(digits_split, n, theta):
     peer = LinearSVC(C=theta / 2, intercept_scaling=300, dual=False, tol=1e-12, max_iter=10_000)
     peer.fit(X, y, sample_weight=weights)
     assert_allclose(planes, np.column_stack([peer.coef_, peer.intercept_]), atol=2e-3)
+
+
+def test_stretching_finds_each_machines_best_scale_and_leaves_fewer_rows_short():
+    codes = block(point(90, 12)[1] / 2 + np.eye(3, 12)[np.arange(90) % 3])
+    start = imitating(codes, targets(codes.labels, CLASSES).T, THETA, THETA)
+    found = stretched(start, codes)
+    for label in CLASSES:
+        best = minimize_scalar(
+            lambda a, c: f3(codes.X, start.planes * a ** (c == CLASSES)[:, None]), args=(label,)
+        )
+        assert_allclose(found.planes[label], best.x * start.planes[label], rtol=1e-5)
+    before, after = ((machines.shortfalls(codes)[0] > 0).sum() for machines in (start, found))
+    assert after < 0.7 * before
 
 
 def test_classes_solved_in_groups_get_the_same_machines(monkeypatch):
