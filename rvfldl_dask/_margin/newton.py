@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rvfldl_dask._maths.lapack import solve_nearly_positive
 from rvfldl_dask._maths.parts import Array
 from rvfldl_dask._maths.rows import Block
 
@@ -86,7 +87,7 @@ def solve_shifted(gram: Array, cost: float, right: Array) -> Array:
     """Solve (gram + I / cost) x = right. `gram` is overwritten."""
     # The floor keeps a huge cost from losing definiteness to rounding; the line search absorbs the change.
     gram.flat[:: len(gram) + 1] += max(1 / cost, 1e-13 * np.trace(gram))
-    return np.linalg.solve(gram, right)
+    return solve_nearly_positive(gram, right)
 
 
 @dataclass(frozen=True)
@@ -152,16 +153,17 @@ class Profile:
 def profile(problems: Problems, steps: Array, codes: Block) -> Profile:
     """How these rows' loss changes along `steps`."""
     shortfalls, signs = problems.shortfalls(codes)
-    start, kinks = [], []
-    for u, v in zip(shortfalls, signs * heights(steps, codes.X), strict=True):
-        before, after = u > 0, u > _LONGEST_STEP * v
-        rows = np.flatnonzero(before | after)
-        u, v, before, after = u[rows], v[rows], before[rows], after[rows]
-        terms = codes.weights[rows] * np.array([u * u, u * v, v * v])
-        turns = before != after
-        start.append(terms @ before)
-        kinks.append(np.vstack([u[turns] / v[turns], terms[:, turns] * np.where(after[turns], 1, -1)]).T)
-    return Profile(np.array(start), kinks)
+    falls = signs * heights(steps, codes.X)
+    # All problems at once: many small calls would have the threads queue for the GIL.
+    counted = np.flatnonzero((shortfalls > 0) | (shortfalls > _LONGEST_STEP * falls))
+    owners, rows = np.divmod(counted, max(len(codes), 1))
+    u, v = shortfalls.ravel()[counted], falls.ravel()[counted]
+    before, after = u > 0, u > _LONGEST_STEP * v
+    terms = codes.weights[rows] * np.array([u * u, u * v, v * v])
+    start = np.column_stack([np.bincount(owners, term * before, len(steps)) for term in terms])
+    turns = np.flatnonzero(before != after)
+    kinks = np.vstack([u[turns] / v[turns], terms[:, turns] * np.where(after[turns], 1, -1)]).T
+    return Profile(start, np.split(kinks, np.searchsorted(owners[turns], np.arange(1, len(steps)))))
 
 
 @dataclass(frozen=True)

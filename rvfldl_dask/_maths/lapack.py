@@ -102,6 +102,15 @@ def solve_positive(matrix: Array, right: Array, diagonal: Array | float = 0.0) -
     return cholesky_solve(cholesky_in_place(square), right)
 
 
+def solve_nearly_positive(matrix: Array, right: Array) -> Array:
+    """Solve a symmetric system by Cholesky in one call, or by LU if rounding has left it indefinite."""
+    square, out = np.array(matrix.T, np.float64, order="F"), np.array(right, np.float64, order="F")
+    width = len(square)
+    if _call("posv", square.dtype, b"L", width, out.size // width, square, width, out, width, 0):
+        return np.linalg.solve(matrix, right)
+    return out
+
+
 def same_inner_products(matrix: Array) -> Array:
     """Return R with R R' = matrix matrix' and no more columns than rows: x R is a short x @ matrix."""
     if matrix.shape[1] <= len(matrix):

@@ -93,6 +93,16 @@ def test_lapack_agrees_with_numpy(seed, width, columns, dtype):
     assert_allclose(solution, np.linalg.solve(gram, right), atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(6,), (6, 3)])
+@pytest.mark.parametrize("lowest", [0.5, -0.5])
+def test_a_symmetric_system_is_solved_even_if_it_is_indefinite(lowest, shape):
+    rng = np.random.default_rng(0)
+    axes, right = np.linalg.qr(rng.normal(size=(6, 6)))[0], rng.normal(size=shape)
+    matrix = (axes * [lowest, 1, 2, 3, 4, 5]) @ axes.T
+    solution = lapack.solve_nearly_positive(matrix, right)
+    assert_allclose(matrix @ solution, right, atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in SCALINGS if kind != "unit"])
 def test_scalings_can_be_undone(kind):
     X = np.random.default_rng(0).normal(size=(50, 4)) * [1e-3, 1, 1e5, 0] + [0, 1e6, 0, 7]
