@@ -156,7 +156,7 @@ def profile(problems: Problems, steps: Array, codes: Block) -> Profile:
     falls = signs * heights(steps, codes.X)
     # All problems at once: many small calls would have the threads queue for the GIL.
     counted = np.flatnonzero((shortfalls > 0) | (shortfalls > _LONGEST_STEP * falls))
-    owners, rows = np.divmod(counted, max(len(codes), 1))
+    owners, rows = np.divmod(counted, len(codes))
     u, v = shortfalls.ravel()[counted], falls.ravel()[counted]
     before, after = u > 0, u > _LONGEST_STEP * v
     terms = codes.weights[rows] * np.array([u * u, u * v, v * v])

@@ -103,7 +103,10 @@ def solve_positive(matrix: Array, right: Array, diagonal: Array | float = 0.0) -
 
 
 def solve_nearly_positive(matrix: Array, right: Array) -> Array:
-    """Solve a symmetric system by Cholesky in one call, or by LU if rounding has left it indefinite."""
+    """Solve a symmetric system by Cholesky in one call, or by LU if rounding has left it indefinite.
+
+    For many small systems, on which the three calls of `solve_positive` cost as much as the arithmetic.
+    """
     square, out = np.array(matrix.T, np.float64, order="F"), np.array(right, np.float64, order="F")
     width = len(square)
     if _call("posv", square.dtype, b"L", width, out.size // width, square, width, out, width, 0):
