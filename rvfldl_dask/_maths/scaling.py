@@ -1,11 +1,12 @@
 """Step 1: bring samples to a norm of about 1, which the coder's prior and the penalties assume."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rvfldl_dask._maths.parts import Array, stored
+from rvfldl_dask._maths.ranges import CLIP, ColumnRanges, fit_ranges
 
 SCALINGS = ("unit", "centred", "standard", "log", "global", "none")
 
@@ -16,19 +17,24 @@ class Scaler:
     """y = (t(x) - shift) * factor, then divided by its norm if the kind is "unit".
 
     t is asinh(x / knee) where there is a `knee`, and otherwise nothing. `shift` and `factor` have a value
-    for each column, or one for all.
+    for each column, or one for all. First x is clipped to `low` and `high`, so that no one value can
+    dominate a sum; models of format 1 have no such bounds.
     """
 
     kind: str
     factor: Array
     shift: Array | None = None
     knee: Array | None = None
+    low: Array | None = None
+    high: Array | None = None
 
     def apply(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
         """Scale rows of any numeric dtype into a new array."""
         # Wide inputs are shifted before they are rounded, or a large offset would swallow their detail.
         work = np.result_type(X.dtype, dtype)
         rows = X.astype(work, order="C")
+        if self.low is not None and self.high is not None:
+            np.clip(rows, self.low.astype(work), self.high.astype(work), out=rows)
         if self.knee is not None:
             np.arcsinh(rows / self.knee.astype(work), out=rows)
         if self.shift is not None:
@@ -52,11 +58,20 @@ def unit_rows(rows: Array) -> Array:
     return rows / np.where(norms > 0, norms, 1)[:, None]
 
 
-def fit_scaler(kind: str, pilot: Array) -> Scaler:
-    """Take a scaling's constants from pilot rows."""
+def fit_scaler(kind: str, X: Array, ranges: ColumnRanges | None = None) -> Scaler:
+    """Take a scaling's constants from rows in random order, leaving out their outliers."""
+    ranges = ranges or fit_ranges(X)
+    # Under one factor for all columns, a value is large only beside the widest of them.
+    low, high = ranges.bounds(CLIP, shared=kind not in ("standard", "log"))
     if kind == "none":
-        return Scaler(kind, np.ones(1))
-    rows, knee = pilot.astype(np.float64), None
+        return Scaler(kind, np.ones(1), low=low, high=high)
+    rows = X.astype(np.float64)
+    np.copyto(rows, ranges.median, where=~((rows >= low) & (rows <= high)))
+    return replace(_fit_constants(kind, rows), low=low, high=high)
+
+
+def _fit_constants(kind: str, rows: Array) -> Scaler:
+    knee = None
     if kind in ("unit", "global"):
         return Scaler(kind, _inverse_norm(rows))
     if kind == "log":

@@ -35,25 +35,15 @@ def draw_coder(
     The errors are in the input's units, unless the scaling gives each column a factor of its own.
     """
     if settings.coder == "patch":
-        from rvfldl_dask._training.patches import draw_patch_coder
+        from rvfldl_dask._training.patches import draw_patch_coder, trial_rows
 
-        pilot = sample.rows[:10_000]
-        pilot = pilot if scaler.kind == "none" else replace(pilot, X=scaler.apply(pilot.X, dtype))
+        pilot = trial_rows(sample.rows[:10_000])
+        pilot = replace(pilot, X=scaler.apply(pilot.X))
         options = (settings.patch_size, settings.n_patch_atoms, settings.patch_threshold, settings.pool_grid)
         return draw_patch_coder(pilot, settings.image_shape, *options, rng), ()
-    if settings.atoms == "samples":
-        atoms = scaler.apply(anchors[: sizes.n_components])
-    else:
-        atoms = rng.standard_normal((sizes.n_components, anchors.shape[1]))
-    atoms = unit_rows(atoms).astype(dtype)
-    coder: Any
-    if settings.coder == "sparse":
-        noise = settings.noise if isinstance(settings.noise, str) else scaled_noise(scaler, settings.noise)
-        coder = sparse_coder(atoms, settings.max_nonzero, noise)
-    else:
-        coder = draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.first_eta, rng)
+    coder = first_coder(anchors, scaler, settings, sizes.n_components, dtype, rng)
     errors: tuple[float, ...] = ()
-    if _needs_rounds(settings, atoms):
+    if _needs_rounds(settings, coder.atoms):
         scale = partial(scaler.apply, dtype=dtype)
         spans = [span for span, _ in rows.spans(executor.slots)]
         scaled = scale(sample.rows.X[: max(1000, 2**23 // anchors.shape[1])])
@@ -63,6 +53,21 @@ def draw_coder(
     if settings.sample_codes:
         coder = with_sampling(coder, settings.sigma2, settings.tau, settings.seed)
     return coder, errors
+
+
+def first_coder(
+    anchors: Array, scaler: Scaler, settings: Settings, n_atoms: int, dtype: str, rng: np.random.Generator
+) -> Any:
+    """The coder before any round has refitted its atoms."""
+    if settings.atoms == "samples":
+        atoms = scaler.apply(anchors[:n_atoms])
+    else:
+        atoms = rng.standard_normal((n_atoms, anchors.shape[1]))
+    atoms = unit_rows(atoms).astype(dtype)
+    if settings.coder == "sparse":
+        noise = settings.noise if isinstance(settings.noise, str) else scaled_noise(scaler, settings.noise)
+        return sparse_coder(atoms, settings.max_nonzero, noise)
+    return draw_horseshoe(atoms, settings.sigma2, settings.tau, settings.first_eta, rng)
 
 
 def encode(X: Array, scaler: Scaler, coder: Coder, dtype: str, embed: bool = False) -> Array:

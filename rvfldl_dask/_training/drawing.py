@@ -19,6 +19,7 @@ from rvfldl_dask._maths.nodes import (
     total_variance,
 )
 from rvfldl_dask._maths.parts import Array, stored
+from rvfldl_dask._maths.ranges import fit_ranges
 from rvfldl_dask._maths.ridge import noise_floor
 from rvfldl_dask._maths.rows import Block
 from rvfldl_dask._maths.sample import Folds, Lottery, Sample
@@ -75,8 +76,9 @@ def draw_map(
     pilot = Pilot(tried, len(tried) >= _FEWEST_PILOT_ROWS and sizes.n_anchors < len(tickets), executor)
     coder_rng, node_rng = np.random.default_rng(settings.seed).spawn(2)
 
-    scaling, gamma = pilot.choose_scaling(settings)
-    scaler = fit_scaler(scaling, sample.rows.X[firsts[: max(len(tried), 2**23 // n_features)]])
+    ranges = fit_ranges(sample.rows.X[firsts[: len(tried)]])
+    scaling, gamma = pilot.choose_scaling(settings, sizes, ranges)
+    scaler = fit_scaler(scaling, sample.rows.X[firsts[: max(len(tried), 2**23 // n_features)]], ranges)
     coder, errors = draw_coder(sample, anchors.X, scaler, rows, settings, sizes, dtype, coder_rng, executor)
     eta, rbf = settings.first_eta, sizes.n_hidden > 0 and settings.nodes == "rbf"
     if rbf and settings.sparse_learner:

@@ -78,7 +78,7 @@ def draw_patch_coder(
     """
     shape = image_dimensions(image_shape, pilot.X.shape[1])
     recipe, trials = _plan(shape, patch_size, patch_threshold, pool_grid)
-    sample = _trial_rows(pilot)
+    sample = trial_rows(pilot)
     rows = sample.X.astype(np.float64)
     centre, spread = float(rows.mean()), float(rows.std()) or 1.0
     seed = int(rng.integers(2**63))
@@ -166,7 +166,7 @@ def _grid(frame: Frame, cells: int, exact: bool) -> tuple[int, int]:
     return min(down, height), min(across, width)
 
 
-def _trial_rows(pilot: Block) -> Block:
+def trial_rows(pilot: Block) -> Block:
     """A bounded sample without copies, of few enough classes that a row has others of its class."""
     count = int(np.clip(_TRIAL_VALUES // pilot.X.shape[1], 64, _TRIAL_ROWS))
     rows = np.sort(np.unique(identities(pilot.X), return_index=True)[1])

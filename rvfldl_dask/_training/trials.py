@@ -6,14 +6,17 @@ import numpy as np
 
 from rvfldl_dask._execution.jobs import Executor, Held, job
 from rvfldl_dask._maths.coder import Coder
+from rvfldl_dask._maths.features import EnhancedCodes
+from rvfldl_dask._maths.nodes import draw_sigmoid_nodes
 from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.pilot import TRAINING_SHARE, best_gamma
+from rvfldl_dask._maths.pilot import TRAINING_SHARE, best_gamma, ridge_error
+from rvfldl_dask._maths.ranges import ColumnRanges
 from rvfldl_dask._maths.rows import Block
 from rvfldl_dask._maths.scaling import Scaler, fit_scaler
-from rvfldl_dask._training.coders import encode
-from rvfldl_dask._training.settings import Settings
+from rvfldl_dask._training.coders import encode, first_coder
+from rvfldl_dask._training.settings import Settings, Sizes
 
-_CENTRES = 700
+_ATOMS, _CENTRES = 450, 700
 _SCALINGS = ("centred", "unit", "standard", "log")
 _TIE = 1.005  # losses within this factor count as equal, and the earlier candidate wins
 
@@ -26,7 +29,7 @@ class Pilot:
     can_try: bool
     executor: Executor
 
-    def choose_scaling(self, settings: Settings) -> tuple[str, float]:
+    def choose_scaling(self, settings: Settings, sizes: Sizes, ranges: ColumnRanges) -> tuple[str, float]:
         """Return the scaling, and a first guess at gamma."""
         if settings.scaling != "auto":
             return settings.scaling, 1.0
@@ -38,7 +41,10 @@ class Pilot:
             return "standard", 2.0
         shared = Held(self.rows, "pilot-rows")
         trials = self.executor.run(
-            [job("try-scaling", _try_scaling, shared, s, tags=(s,)) for s in _SCALINGS]
+            [
+                job("try-scaling", _try_scaling, shared, s, ranges, settings, sizes, tags=(s,))
+                for s in _SCALINGS
+            ]
         )
         best = _first_best(trials)
         return _SCALINGS[best], trials[best][0]
@@ -83,10 +89,19 @@ def _targets(rows: Block, scaler: Scaler) -> Array:
     return scaler.apply(rows.X, np.float32)[:, :: max(1, rows.X.shape[1] // 64) | 1]
 
 
-def _try_scaling(rows: Block, scaling: str) -> tuple[float, float]:
-    scaler = fit_scaler(scaling, rows.X)
-    points = scaler.apply(rows.X, np.float32)
-    return best_gamma(points, None, _targets(rows, scaler), rows.weights, _CENTRES // 2)
+def _try_scaling(
+    rows: Block, scaling: str, ranges: ColumnRanges, settings: Settings, sizes: Sizes
+) -> tuple[float, float]:
+    """Score a narrow copy of the real model. Its coder matters, as it drops the faint directions."""
+    scaler, rng = fit_scaler(scaling, rows.X, ranges), np.random.default_rng(settings.seed)
+    landmarks = rows.X[: int(TRAINING_SHARE * len(rows))]
+    coder = first_coder(landmarks, scaler, settings, min(sizes.n_components, _ATOMS), "float32", rng)
+    codes, targets = encode(rows.X, scaler, coder, "float32"), _targets(rows, scaler)
+    n_hidden = min(sizes.n_hidden, _CENTRES // 2)
+    if n_hidden and settings.nodes == "rbf":
+        return best_gamma(coder.embed(codes), None, targets, rows.weights, n_hidden)
+    nodes = draw_sigmoid_nodes(coder.n_components, n_hidden, rng)
+    return 1.0, ridge_error(EnhancedCodes(coder, nodes).enhance(codes), targets, rows.weights)[0]
 
 
 def _try_codes(inputs: tuple[Array, Array, Array, Array, int, float]) -> tuple[float, float]:
