@@ -185,7 +185,8 @@ def write_blocks(
             raise InputError(f"there are {len(names)} feature names for {rows.n_features} features")
         if shape is not None and prod(shape) != rows.n_features:
             raise InputError(f"image_shape {shape} does not match the {rows.n_features} features")
-        version = change.commit(Arrival(redact(source), None, rows, names, shape).join)
+        arrival = Arrival(redact(source), None, rows, names, shape)
+        version = change.commit(lambda latest: arrival.join(latest and latest.open_to(arrival.layout)))
     return Store.open(store, version)
 
 
@@ -198,7 +199,17 @@ def _amend(store: Url, number: int, amended: Callable[[Batch], Batch]) -> Store:
         manifest = Manifest.from_document(document)
         old, batches = manifest.batch(number), list(manifest.batches)
         batches[number - 1] = new = amended(old)
-        return None if new == old else replace(manifest, batches=tuple(batches)).to_document()
+        if new == old:
+            return None
+        changed = replace(manifest, batches=tuple(batches))
+        if new.former_layout and not new.withdrawn:
+            if not manifest.is_empty:
+                raise InputError(
+                    f"batch {number} has other columns than the store has now; "
+                    "it can be put back once every other batch is withdrawn"
+                )
+            changed = changed.with_layout(new.former_layout)
+        return changed.to_document()
 
     return Store.open(store, store_history(place).commit(change))
 

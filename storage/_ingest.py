@@ -1,7 +1,6 @@
 """Convert source files into batches of a store, and recognise those that it already has."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from typing import Any
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Transaction
 from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
-from rvfldl_dask.storage._manifest import Batch, Manifest
+from rvfldl_dask.storage._manifest import Batch, Manifest, founding_layout
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, list_units, open_units
 from rvfldl_dask.storage._readers.labels import check_classes
 from rvfldl_dask.storage._readers.types import Part, Reading
@@ -140,7 +139,7 @@ class _Ready:
 
 
 def _expected(manifest: Manifest | None) -> Expected:
-    if manifest is None:
+    if manifest is None or manifest.is_empty:
         return Expected()
     layout, live = manifest.layout, (batch for batch in manifest.batches if not batch.withdrawn)
     classes = tuple(sorted({text for batch in live for text in batch.class_counts}))
@@ -220,11 +219,15 @@ class _Ingest:
         def join(latest: Manifest | None) -> Manifest | None:
             # This runs again if another writer commits first, and that one may have added the same source.
             copies = {name: getattr(before, name).copy() for name in ("added", "known", "changed", "failed")}
-            self.report, manifest = replace(before, **copies), latest or _founding(ready)
-            by_digest = _by_digest(latest) if latest else {}
-            for source in ready:
-                if latest and not self.again and self._recognise(source.arrival, latest, by_digest):
-                    continue
+            self.report, new = replace(before, **copies), ready
+            if latest and not self.again:
+                by_digest = _by_digest(latest)
+                new = [source for source in ready if not self._recognise(source.arrival, latest, by_digest)]
+            if not new:
+                return None
+            layout = founding_layout((source.arrival.layout, source.arrival.rows.n_samples) for source in new)
+            manifest = latest.open_to(layout) if latest else Manifest(layout)
+            for source in new:
                 try:
                     manifest = source.arrival.join(manifest)
                 except InputError as error:
@@ -275,14 +278,6 @@ class _Ingest:
         if not self.skip_bad:
             raise error
         self.report.failed[redact(name)] = redact(str(error))
-
-
-def _founding(ready: list[_Ready]) -> Manifest | None:
-    """A new store takes the layout that most of its sources have, so that one stray file does not set it."""
-    layouts = [source.arrival.layout for source in ready]
-    votes = Counter((layout.n_features, layout.labelled) for layout in layouts)
-    chosen = max(layouts, key=lambda layout: votes[layout.n_features, layout.labelled], default=None)
-    return None if chosen is None else Manifest(chosen)
 
 
 def _by_digest(manifest: Manifest) -> dict[str, Batch]:

@@ -2,13 +2,16 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._documents import Document
 from rvfldl_dask.storage._segments import Segment
+
+_FOUNDING_CANDIDATES = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Batch:
     stamp : a hash of the source's sizes and times and of how it was read; None for rows from memory
     digest : a hash of the rows and labels
     columns : for each of the store's columns its place in the segments; None if the order is the same
+    former_layout : for a withdrawn batch, the layout that it has if the store has since taken another
     """
 
     number: int
@@ -45,6 +49,7 @@ class Batch:
     reason: str | None = None
     restored: bool = False
     n_skipped: int = 0
+    former_layout: "Layout | None" = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,24 @@ class Layout:
             raise InputError(f"{source} has {theirs}, but the store has {mine}")
         names, shape = self.feature_names or new.feature_names, self.image_shape or new.image_shape
         return replace(self, feature_names=names, image_shape=shape), columns
+
+
+def founding_layout(sources: Iterable[tuple[Layout, int]]) -> Layout:
+    """Of layouts and their numbers of rows, the one that admits most rows, so that no stray file sets it."""
+    rows: Counter[Layout] = Counter()
+    for layout, n_samples in sources:
+        rows[layout] += n_samples
+    largest = rows.most_common()
+
+    def founded(layout: Layout) -> tuple[int, Layout]:
+        total = 0
+        for other, n_samples in largest:  # a layout without names takes those of the largest that has some
+            with suppress(InputError):
+                layout, total = layout.admit(other, "")[0], total + n_samples
+        return total, layout
+
+    candidates = dict(largest[:_FOUNDING_CANDIDATES])
+    return max((founded(layout) for layout in rows if layout in candidates), key=lambda pair: pair[0])[1]
 
 
 def _match_columns(wanted: Sequence[str], given: Sequence[str], source: str) -> list[int]:
@@ -102,17 +125,47 @@ class Manifest:
             raise InputError(f"the store has no batch {number}; its batches are 1 to {len(self.batches)}")
         return self.batches[number - 1]
 
+    @property
+    def is_empty(self) -> bool:
+        return all(batch.withdrawn for batch in self.batches)
+
+    def with_layout(self, layout: Layout) -> "Manifest":
+        """An empty store under another layout. Its withdrawn batches remember their own."""
+        formers = (batch.former_layout or self.layout for batch in self.batches)
+        batches = (
+            replace(batch, former_layout=None if former == layout else former)
+            for batch, former in zip(self.batches, formers, strict=True)
+        )
+        return replace(self, layout=layout, batches=tuple(batches))
+
+    def open_to(self, layout: Layout) -> "Manifest":
+        """An empty store takes the layout of rows that its own would refuse."""
+        if self.is_empty:
+            try:
+                self.layout.admit(layout, "")
+            except InputError:
+                return self.with_layout(layout)
+        return self
+
     def to_document(self) -> Document:
-        return {"store_id": self.store_id, **vars(self.layout), "batches": list(map(vars, self.batches))}
+        batches = [
+            vars(batch) | {"former_layout": batch.former_layout and vars(batch.former_layout)}
+            for batch in self.batches
+        ]
+        return {"store_id": self.store_id, **vars(self.layout), "batches": batches}
 
     @classmethod
     def from_document(cls, document: Document) -> "Manifest":
-        names, shape = (document[key] and tuple(document[key]) for key in ("feature_names", "image_shape"))
-        layout = Layout(document["n_features"], document["labelled"], names, shape)
-        return cls(layout, tuple(map(_batch, document["batches"])), document["store_id"])
+        return cls(_layout(document), tuple(map(_batch, document["batches"])), document["store_id"])
+
+
+def _layout(entry: Document) -> Layout:
+    names, shape = (entry[key] and tuple(entry[key]) for key in ("feature_names", "image_shape"))
+    return Layout(entry["n_features"], entry["labelled"], names, shape)
 
 
 def _batch(entry: Document) -> Batch:
     values = {item.name: entry[item.name] for item in fields(Batch) if item.name in entry}
     values["segments"] = tuple(Segment(*segment) for segment in entry["segments"])
+    values["former_layout"] = entry.get("former_layout") and _layout(entry["former_layout"])
     return Batch(**values)

@@ -91,8 +91,12 @@ class Store:
         self.url, self.store_id, self.version = place.url, manifest.store_id, version
         self.batches = tuple(batches)
         self.withdrawn = tuple(batch for batch in manifest.batches if batch.withdrawn)
-        self.n_features = manifest.layout.n_features
-        self.feature_names, self.image_shape = manifest.layout.feature_names, manifest.layout.image_shape
+        formers = {batch.former_layout for batch in self.batches}
+        if len(formers) > 1:
+            raise InputError("these batches have different columns, since the store took a new layout")
+        self._layout = layout = next(iter(formers), None) or manifest.layout
+        self.n_features = layout.n_features
+        self.feature_names, self.image_shape = layout.feature_names, layout.image_shape
         dtypes = {batch.dtype for batch in self.batches or manifest.batches}
         self.dtype: np.dtype[Any] = reduce(np.promote_types, map(np.dtype, sorted(dtypes)))
         self._segments = [(segment, batch.columns) for batch in self.batches for segment in batch.segments]
@@ -128,7 +132,7 @@ class Store:
     @cached_property
     def classes(self) -> Array | None:
         """The sorted labels that occur in these rows, or None if the store has no labels."""
-        if not self._manifest.layout.labelled:
+        if not self._layout.labelled:
             return None
         # The type follows from all live batches, so that a selection's labels compare with the store's.
         batches = [*self.batches, *(batch for batch in self._manifest.batches if not batch.withdrawn)]

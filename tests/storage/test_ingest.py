@@ -12,7 +12,7 @@ from PIL import Image
 from stored_data import contents, files_in, sample
 
 from rvfldl_dask import InputError, StorageError
-from rvfldl_dask.storage import ReadOptions, Store, ingest, withdraw
+from rvfldl_dask.storage import ReadOptions, Store, ingest, restore, withdraw
 
 
 @pytest.fixture(autouse=True)
@@ -151,6 +151,48 @@ def test_a_stray_first_file_does_not_shape_a_new_store():
     for seed, n_features in enumerate([5, 4, 4]):
         arrive(f"in/{seed}.npz", seed, n_features=n_features)
     assert names(ingest("in", "store", skip_bad=True).failed) == ["0.npz"]
+
+
+def table(path, header, n_rows):
+    rows = (",".join([*(f"{row}.5" for _ in header.split(",")), "xy"[row % 2]]) for row in range(n_rows))
+    Path(path).write_text("\n".join([f"{header},label", *rows, ""]))
+
+
+@pytest.mark.parametrize("stray", ["a,b", "a,b,other", "a,b,c,d"])
+def test_the_layout_with_most_rows_founds_a_store(stray):
+    table("in/0-stray.csv", stray, 2)
+    table("in/1-stray.csv", stray, 3)
+    table("in/real.csv", "a,b,c", 40)
+    assert names(ingest("in", "store", skip_bad=True).failed) == ["0-stray.csv", "1-stray.csv"]
+    assert (Store.open("store").feature_names, Store.open("store").n_samples) == (("a", "b", "c"), 40)
+
+
+def test_a_large_file_without_names_takes_none_from_a_stray_one():
+    table("in/0-stray.csv", "p,q,r", 2)
+    arrive("in/1.npz", 0, n_rows=90, n_features=3)
+    table("in/real.csv", "a,b,c", 40)
+    assert names(ingest("in", "store", skip_bad=True).failed) == ["0-stray.csv"]
+
+
+def test_a_store_with_every_batch_withdrawn_takes_a_new_layout():
+    table("in/0-stray.csv", "p,q", 2)
+    ingest("in", "store")
+    table("in/real.csv", "a,b,c", 40)
+    assert names(ingest("in", "store", append=True, skip_bad=True).failed) == ["real.csv"]
+    withdraw("store", 1)
+    assert ingest("in", "store", append=True, skip_bad=True).batches == [2]
+    store = Store.open("store")
+    assert (store.feature_names, contents(store)[0].shape) == (("a", "b", "c"), (40, 3))
+    for old in (Store.open("store", 1), store.select([1])):
+        assert (old.feature_names, contents(old)[0].shape) == (("p", "q"), (2, 2))
+    with pytest.raises(InputError, match="different columns"):
+        store.select([1, 2])
+    with pytest.raises(InputError, match="once every other batch is withdrawn"):
+        restore("store", 1)
+    withdraw("store", 2)
+    store = restore("store", 1)
+    assert (store.feature_names, store.data_version) == (("p", "q"), Store.open("store", 1).data_version)
+    assert store.select([2]).n_features == 3
 
 
 def test_only_bad_files_make_no_store():
