@@ -2,19 +2,19 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field
+from pydantic import Field, InstanceOf, model_validator
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.options import ClusterOptions
-from rvfldl_dask._workflow.config_tables import Duration, keys_of, read_table, require_known
+from rvfldl_dask._workflow.config_tables import ConfigTable, Duration, read_table, require_known
 from rvfldl_dask.storage import ReadOptions
 
 Text = Annotated[str, Field(min_length=1)]
@@ -25,6 +25,7 @@ Decibels = Annotated[float, Field(ge=0)]
 
 DEFAULT_RESERVE = 0.05
 _TABLES = ["data", "model", "cluster", "schedule", "gate", "predict"]
+_READ_KEYS = [option.name for option in fields(ReadOptions)]
 _PATH_KEYS = {
     "data": ("source", "store", "labels", "validation"),
     "model": ("output",),
@@ -41,21 +42,22 @@ class Files:
     options: ReadOptions
 
 
-@dataclass(frozen=True)
-class DataSettings:
+class DataSettings(ConfigTable):
     """[data]: where rows arrive, where they are kept, and which rows no model learns."""
 
     store: Text
-    source: Files | None = None
+    source: InstanceOf[Files] | None = None
     batch_per_folder: bool = False
-    validation: Files | None = None
+    validation: InstanceOf[Files] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
     chunk_rows: Count | None = None
     settle: Duration = timedelta(seconds=5)
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.validation is not None and self.validation_fraction:
             raise InputError("give either validation or validation_fraction, not both")
+        return self
 
     @property
     def reserve(self) -> float:
@@ -65,8 +67,7 @@ class DataSettings:
         return DEFAULT_RESERVE if self.validation_fraction is None else self.validation_fraction
 
 
-@dataclass(frozen=True)
-class ModelSettings:
+class ModelSettings(ConfigTable):
     """[model]: the estimator and its registry. `params` holds the keys that are estimator parameters."""
 
     output: Text
@@ -74,7 +75,7 @@ class ModelSettings:
     kind: Literal["auto", "classifier", "dictionary"] = "auto"
     seed: Whole = 0
     keep: Count | None = None
-    params: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def workspace(self) -> str:
@@ -92,15 +93,15 @@ class ModelSettings:
             raise InputError(f"[model]: {error}") from None
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(ConfigTable):
     """When a served flow runs."""
 
     cron: Text | None = None
     interval: Duration | None = None
     timezone: Text = "UTC"
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.cron is not None and self.interval is not None:
             raise InputError("give either cron or interval, not both")
         if self.interval is not None and self.interval < timedelta(seconds=1):
@@ -117,13 +118,13 @@ class Timing:
                 CronSim(self.cron, datetime.now(zone))
             except CronSimError as error:
                 raise InputError(f"cron {self.cron!r} is not valid ({error})") from None
+        return self
 
     @property
     def is_set(self) -> bool:
         return self.cron is not None or self.interval is not None
 
 
-@dataclass(frozen=True)
 class ScheduleSettings(Timing):
     """[schedule]: when training runs, how often it starts afresh, and how its stages retry."""
 
@@ -133,8 +134,7 @@ class ScheduleSettings(Timing):
     retry_delay: Duration = timedelta(seconds=10)
 
 
-@dataclass(frozen=True)
-class GateSettings:
+class GateSettings(ConfigTable):
     """[gate]: how far an arriving batch, and a new model, may fall short."""
 
     accuracy_drop: Share = 0.01
@@ -148,11 +148,10 @@ class GateSettings:
     batch_psnr_drop: Decibels = 6.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class PredictSettings(Timing):
     """[predict]: the files to label, and the folder for the results."""
 
-    source: Files
+    source: InstanceOf[Files]
     output: Text
     proba: bool = False
     top_k: Count | None = None
@@ -206,15 +205,15 @@ def _config(file: Path, written: dict[str, Any]) -> Config:
         if not isinstance(table, dict):
             raise InputError(f"the key {name!r} must be inside a table, such as [data] or [model]")
     require_known(written, _TABLES, "the config", "table")
-    tables = {name: _anchored(written.get(name, {}), _PATH_KEYS.get(name, ()), file) for name in _TABLES}
+    tables = {name: _resolved(written.get(name, {}), _PATH_KEYS.get(name, ()), file) for name in _TABLES}
     only_predicts = "predict" in written and "data" not in written
     config = Config(
         path=file,
         data=None if only_predicts else _data(tables["data"], file),
         model=_model(tables["model"]),
-        cluster=_plain_table(ClusterOptions, tables["cluster"], "[cluster]"),
-        schedule=_plain_table(ScheduleSettings, tables["schedule"], "[schedule]"),
-        gate=_plain_table(GateSettings, tables["gate"], "[gate]"),
+        cluster=read_table(ClusterOptions, tables["cluster"], "[cluster]"),
+        schedule=read_table(ScheduleSettings, tables["schedule"], "[schedule]"),
+        gate=read_table(GateSettings, tables["gate"], "[gate]"),
         predict=_predict(tables["predict"]) if "predict" in written else None,
         written=written,
     )
@@ -225,62 +224,61 @@ def _config(file: Path, written: dict[str, Any]) -> Config:
     return config
 
 
-def _anchored(table: dict[str, Any], keys: tuple[str, ...], file: Path) -> dict[str, Any]:
-    def anchor(value: Any) -> Any:
+def _resolved(table: dict[str, Any], keys: tuple[str, ...], file: Path) -> dict[str, Any]:
+    def resolve(value: Any) -> Any:
         if not isinstance(value, str) or not value or "://" in value:
             return value
         return os.path.normpath(file.parent / os.path.expanduser(value))  # noqa: PTH111  (never raises)
 
-    return {key: anchor(value) if key in keys else value for key, value in table.items()}
+    return {key: resolve(value) if key in keys else value for key, value in table.items()}
 
 
-def _require(table: Mapping[str, Any], key: str, where: str) -> None:
-    if key not in table:
-        raise InputError(f"{where} needs the key {key!r}")
+def _read_options(table: dict[str, Any], where: str) -> ReadOptions:
+    return read_table(ReadOptions, {key: table[key] for key in _READ_KEYS if key in table}, where)
 
 
-def _plain_table(kind: Any, table: dict[str, Any], where: str) -> Any:
-    require_known(table, keys_of(kind), where)
-    return read_table(kind, table, where)
-
-
-def _files(table: Mapping[str, Any], where: str) -> Files:
-    _require(table, "source", where)
-    if not isinstance(table["source"], str) or not table["source"]:
-        raise InputError(f"{where} source must be the path of a file or a folder, a pattern, or a URL")
-    return Files(table["source"], read_table(ReadOptions, table, where))
+def _with_files(table: dict[str, Any], own_keys: Iterable[str], where: str) -> dict[str, Any]:
+    """The table's own keys, with `source` and the keys of `ReadOptions` gathered into one `Files`."""
+    require_known(table, [*own_keys, *_READ_KEYS], where)
+    values = {key: table[key] for key in own_keys if key in table}
+    if "source" in table:
+        if not isinstance(table["source"], str) or not table["source"]:
+            raise InputError(f"{where} source must be the path of a file or a folder, a pattern, or a URL")
+        values["source"] = Files(table["source"], _read_options(table, where))
+    return values
 
 
 def _data(table: dict[str, Any], file: Path) -> DataSettings:
-    require_known(table, keys_of(DataSettings, ReadOptions), "[data]")
-    _require(table, "store", "[data]")
-    source = _files(table, "[data]") if "source" in table else None
-    validation = _validation(table, file) if "validation" in table else None
-    return read_table(DataSettings, table, "[data]", source=source, validation=validation)
+    values = _with_files(table, DataSettings.model_fields, "[data]")
+    if "validation" in table:
+        values["validation"] = _validation(table, file)
+    return read_table(DataSettings, values, "[data]")
 
 
 def _validation(data: dict[str, Any], file: Path) -> Files:
     where, own = "[data] validation", data["validation"]
-    own = _anchored(own, ("source", "labels"), file) if isinstance(own, dict) else {"source": own}
-    require_known(own, ["source", *keys_of(ReadOptions)], where)
-    shared = vars(read_table(ReadOptions, data, "[data]").for_validation())
+    own = _resolved(own, ("source", "labels"), file) if isinstance(own, dict) else {"source": own}
+    shared = vars(_read_options(data, "[data]").for_validation())
     if "split" in own:
         shared |= {"x_key": None, "y_key": None}
     if "labels" in own:
         shared |= {"label_column": None, "y_key": None}
-    return _files(shared | own, where)
+    values = _with_files(shared | own, ["source"], where)
+    if "source" not in values:
+        raise InputError(f"{where} needs the key 'source'")
+    return values["source"]
 
 
 def _model(table: dict[str, Any]) -> ModelSettings:
-    own = [key for key in keys_of(ModelSettings) if key != "params"]
     if "seed" in table and "random_state" in table:
         raise InputError("[model]: give either seed or random_state, not both")
+    own_keys = ModelSettings.model_fields.keys() - {"params"}
+    own = {key: value for key, value in table.items() if key in own_keys}
+    params = {key: value for key, value in table.items() if key not in own_keys}
     # Whether the data has labels is not known yet, so the settings may suit either estimator.
-    bare = read_table(ModelSettings, {"output": "-"} | table, "[model]", params={})
-    parameters = [name for estimator in _possible_estimators(bare) for name in estimator.get_params()]
-    require_known(table, list({*own, *parameters}), "[model]")
-    _require(table, "output", "[model]")
-    settings = replace(bare, params={key: value for key, value in table.items() if key not in own})
+    estimators = _possible_estimators(read_table(ModelSettings, {"output": "-"} | own, "[model]"))
+    require_known(params, own_keys.union(*(estimator.get_params() for estimator in estimators)), "[model]")
+    settings = read_table(ModelSettings, own | {"params": params}, "[model]")
     _possible_estimators(settings)
     return settings
 
@@ -298,6 +296,5 @@ def _possible_estimators(settings: ModelSettings) -> list[Any]:
 
 
 def _predict(table: dict[str, Any]) -> PredictSettings:
-    require_known(table, keys_of(PredictSettings, ReadOptions), "[predict]")
-    _require(table, "output", "[predict]")
-    return read_table(PredictSettings, table, "[predict]", source=_files(table, "[predict]"))
+    values = _with_files(table, PredictSettings.model_fields, "[predict]")
+    return read_table(PredictSettings, values, "[predict]")

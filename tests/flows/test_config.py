@@ -1,11 +1,12 @@
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 
 from rvfldl_dask import InputError
 from rvfldl_dask._workflow.config import load_config
+from rvfldl_dask._workflow.planning import gate_terms
 from rvfldl_dask._workflow.scrubbing import Scrubber, recorded_config
 
 
@@ -71,6 +72,10 @@ def test_rows_are_reserved_unless_there_is_other_validation_data(project):
         ({"model": {"seed": 1, "random_state": 2}}, "either seed or random_state"),
         ({"model": {"kind": "dictionary", "head": "svc"}}, "unknown key 'head' in [model]"),
         ({"cluster": {"workers": "2"}}, "[cluster] workers must be a valid integer, not '2'"),
+        ({"cluster": {"workers": True}}, "[cluster] workers must be a valid integer, not True"),
+        ({"cluster": {"workers": 0}}, "[cluster]: workers must be a whole number of at least 1"),
+        ({"model": {"params": {"n_hidden": 5}}}, "unknown key 'params' in [model]"),
+        ({"data": {"validation": {"x_key": "X"}}}, "[data] validation needs the key 'source'"),
         ({"schedule": {"cron": "61 3 * * *"}}, "cron '61 3 * * *' is not valid"),
         ({"schedule": {"cron": "0 0 3 * * *"}}, "it needs five fields"),
         ({"schedule": {"cron": "0 3 * * *", "interval": 5}}, "either cron or interval"),
@@ -101,6 +106,36 @@ def test_a_file_that_is_no_config_is_refused(project, content, words):
     project.config.write_bytes(content)
     with pytest.raises(InputError, match=words):
         load_config(project.config)
+
+
+def test_a_misplaced_table_is_not_echoed(project):
+    project.set(cluster={"cluster_class": {"token": "hunter2"}})
+    with pytest.raises(InputError, match=r"\[cluster\] cluster_class must be a valid string$"):
+        load_config(project.config)
+
+
+def test_a_bare_date_is_text_except_among_cluster_arguments(tmp_path):
+    (tmp_path / "dates.toml").write_text("""
+        data = {store = "store", source = "rows.csv", ignore_columns = [2024-01-02]}
+        model = {output = "models"}
+        cluster = {cluster_class = "some.Cluster", cluster_args = {until = [2024-01-02]}}
+    """)
+    config = load_config(tmp_path / "dates.toml")
+    assert config.data.source.options.ignore_columns == ("2024-01-02",)
+    assert config.cluster.cluster_args == {"until": [date(2024, 1, 2)]}
+
+
+@pytest.mark.parametrize(
+    ("gate", "released"),
+    [
+        ({}, "217fe33bd9e2f33aeaf1f16c45c0b50d"),
+        ({"min_psnr": 20, "accuracy_drop": 0}, "3856b01ceb524157c70286ef9bca2fe9"),
+    ],
+)
+def test_the_gate_has_the_hash_that_the_release_recorded(project, gate, released):
+    """Otherwise an upgrade would train every refused model again."""
+    project.set(data={"validation": None}, gate=gate)
+    assert gate_terms(load_config(project.config), None) == released
 
 
 def test_a_config_saved_on_windows_is_read(project):
