@@ -14,7 +14,7 @@ _FLAGS = (
     ("workers", int, "N", "start N single-threaded worker processes (default: threads of this process)"),
     ("scheduler", str, "ADDRESS", "use a running Dask scheduler, such as tcp://HOST:8786"),
     ("min_workers", int, "N", "with --scheduler, wait for N workers before starting (default: 1)"),
-    ("timeout", float, "SECONDS", "fail after this long with no worker or no scheduler (default: 30)"),
+    ("timeout", float, "SECONDS", "how long to wait for a worker or for the scheduler (default: 30)"),
     ("tls_ca_file", str, "FILE", "certificate authority of a tls:// scheduler"),
     ("tls_cert", str, "FILE", "this client's TLS certificate"),
     ("tls_key", str, "FILE", "the certificate's key, if it is in a file of its own"),

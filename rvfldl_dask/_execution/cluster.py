@@ -1,6 +1,7 @@
 """Run jobs on a Dask cluster."""
 
 import uuid
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -15,14 +16,14 @@ from distributed import Client, Future, KilledWorker, as_completed
 from rvfldl_dask._errors import ClusterError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.checks import check_scheduler, check_workers
+from rvfldl_dask._execution.dask_hooks import disable_message_logs, mark_as_root
 from rvfldl_dask._execution.graph import Graph, build_graph
 from rvfldl_dask._execution.jobs import Held, Job
 from rvfldl_dask._execution.local import machine_memory
-from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Conditions, Requirements, Supervised
+from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Requirements, TaskSettings, WorkerTask
 from rvfldl_dask._execution.options import DEFAULT_TIMEOUT
 from rvfldl_dask._execution.progress import Progress, no_progress
-from rvfldl_dask._execution.quiet import ignoring
-from rvfldl_dask._execution.watch import Watch
+from rvfldl_dask._execution.watchdog import Watchdog
 from rvfldl_dask._version import __version__
 
 if TYPE_CHECKING:
@@ -37,22 +38,12 @@ def _count_finished(event: tuple[float, Any]) -> None:
         _finished[event[1]] += 1
 
 
-def _keep_no_messages(dask_scheduler: Any) -> None:
-    for stream in dask_scheduler.stream_comms.values():
-        _stop_logging(stream)
-
-
-def _stop_logging(stream: Any) -> None:
-    """A stream keeps its last 1000 small messages. In one process all count as small, sums and rows too."""
-    stream.recent_message_log = deque(maxlen=0)
-
-
 class ClusterExecutor:
     """An `Executor` on a Dask client. Nothing is scattered, so whatever a worker loses can be made again.
 
     Parameters
     ----------
-    timeout : seconds to bear with no worker, or with no answer from the scheduler
+    timeout : seconds to wait for a worker, or for the scheduler to answer
     min_workers : workers to wait for before the first job
     planned_workers : workers that the cluster may grow to; `slots` counts them, so that they find work
     """
@@ -67,17 +58,16 @@ class ClusterExecutor:
         planned_workers: int = 1,
     ) -> None:
         self.client, self.progress = client, progress
-        self.watch = Watch(client, timeout)
-        self._in_process = self.watch.address.startswith("inproc://")
+        self.watchdog = Watchdog(client, timeout)
+        self._in_process = self.watchdog.address.startswith("inproc://")
         self._planned_workers = planned_workers
         self._requirements = Requirements(__version__)
-        check_scheduler(self.watch)
-        self.watch.await_workers(min_workers)
-        check_workers(self.watch, self._requirements)
+        check_scheduler(self.watchdog)
+        self.watchdog.await_workers(min_workers)
+        check_workers(self.watchdog, self._requirements)
         client.subscribe_topic(PROGRESS_TOPIC, _count_finished)
         if self._in_process:
-            self.watch.call(lambda: client.run_on_scheduler(_keep_no_messages))
-            _stop_logging(client.scheduler_comm)
+            self.watchdog.call(lambda: disable_message_logs(client))
 
     @property
     def dashboard(self) -> str | None:
@@ -94,7 +84,7 @@ class ClusterExecutor:
 
     @property
     def memory(self) -> int:
-        """Any job may land on any worker, so the poorest slot sets the measure."""
+        """Any job may land on any worker, so each thread counts for the smallest share of memory."""
         shares = [(w["memory_limit"] or machine_memory()) // w["nthreads"] for w in self._workers()]
         return min(shares) * self.slots
 
@@ -106,7 +96,7 @@ class ClusterExecutor:
         """Check that every worker can read these stores; one that joins later checks before its first job."""
         addresses = tuple((store.url, store.version, store.store_id) for store in stores)
         self._requirements = Requirements(__version__, addresses)
-        check_workers(self.watch, self._requirements)
+        check_workers(self.watchdog, self._requirements)
 
     def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
         with self._submitted(jobs, label) as (futures, on_tick):
@@ -118,8 +108,8 @@ class ClusterExecutor:
             return [Held(Future(future.key, self.client)) for future in futures]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
-        few = total is not None and self._few(total)
-        conditions = Conditions(self._requirements, self._in_process, all_cores=few)
+        all_cores = total is not None and self._use_all_cores(total)
+        settings = TaskSettings(self._requirements, self._in_process, all_cores=all_cores)
         window: deque[Future] = deque()
         shared: dict[Held, Held] = {}
 
@@ -129,12 +119,12 @@ class ClusterExecutor:
             advance(1)
             return result
 
-        with self._blas(conditions), self.progress(label, total) as advance:
+        with self._blas_limit(settings), self.progress(label, total) as advance:
             try:
                 for job in jobs:
                     earlier, shared = shared, {}
-                    graph = self._graph([self._share(job, earlier, shared)], conditions)
-                    _let_start_anywhere(graph, {held.value.key for held in shared.values()})
+                    graph = self._graph([self._share(job, earlier, shared)], settings)
+                    _mark_root_tasks(graph, {held.value.key for held in shared.values()})
                     window.extend(self._submit(graph))
                     if len(window) > 2 * self.slots:
                         yield oldest()
@@ -145,17 +135,17 @@ class ClusterExecutor:
                     future.release()
 
     def _workers(self) -> list[dict[str, Any]]:
-        if not self.watch.workers:
-            self.watch.await_workers()
-        return list(self.watch.workers.values())
+        if not self.watchdog.workers:
+            self.watchdog.await_workers()
+        return list(self.watchdog.workers.values())
 
-    def _few(self, n_jobs: int) -> bool:
+    def _use_all_cores(self, n_jobs: int) -> bool:
         """Whether the cores are better spent on one job at a time."""
         return self._in_process and n_jobs < self.slots
 
-    def _blas(self, conditions: Conditions) -> AbstractContextManager[None]:
+    def _blas_limit(self, settings: TaskSettings) -> AbstractContextManager[None]:
         """The limit for an in-process worker. Only this thread can set it within a limit of the caller's."""
-        return single_threaded_blas() if self._in_process and not conditions.all_cores else nullcontext()
+        return single_threaded_blas() if self._in_process and not settings.all_cores else nullcontext()
 
     def _share(self, node: Any, earlier: dict[Held, Held], shared: dict[Held, Held]) -> Any:
         """Swap held values for futures, so that what consecutive jobs of a stream share is sent once."""
@@ -167,15 +157,14 @@ class ClusterExecutor:
             shared[node] = earlier.get(node) or Held(self._submit(build_graph([node]))[0])
         return shared[node]
 
-    def _graph(self, jobs: Sequence[Job | Held], conditions: Conditions) -> Graph:
-        return build_graph(
-            jobs, lambda value: isinstance(value, Future), lambda function: Supervised(function, conditions)
-        )
+    def _graph(self, jobs: Sequence[Job | Held], settings: TaskSettings) -> Graph:
+        return build_graph(jobs, (Future,), lambda function: WorkerTask(function, settings))
 
     def _submit(self, graph: Graph) -> list[Future]:
-        self.watch.require_connection()
+        self.watchdog.require_connection()
         # Dask's advice, to scatter a large value, would lose that value with its worker.
-        with ignoring("Sending large graph"):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get(graph.tasks, graph.outputs, sync=False)
 
     @contextmanager
@@ -184,10 +173,10 @@ class ClusterExecutor:
     ) -> Iterator[tuple[list[Future], Callable[[], None]]]:
         """Submit one graph; give its roots, and a function that moves the bar. Leaving releases them."""
         bar = uuid.uuid4().hex
-        conditions = Conditions(self._requirements, self._in_process, bar if label else None)
-        graph = self._graph(jobs, conditions)
-        _let_start_anywhere(graph)
-        conditions.all_cores = self._few(graph.width)
+        settings = TaskSettings(self._requirements, self._in_process, bar if label else None)
+        graph = self._graph(jobs, settings)
+        _mark_root_tasks(graph)
+        settings.all_cores = self._use_all_cores(graph.width)
         total, shown = len(graph.job_keys), 0
 
         def show(done: int) -> None:
@@ -199,7 +188,7 @@ class ClusterExecutor:
         _finished[bar] = 0
         futures: list[Future] = []
         try:
-            with self._blas(conditions), self.progress(label, total) as advance:
+            with self._blas_limit(settings), self.progress(label, total) as advance:
                 futures = self._submit(graph)
                 # Jobs run again after a worker's death, so the count alone does not tell the end.
                 yield futures, lambda: show(min(_finished[bar], total - 1))
@@ -224,7 +213,7 @@ class ClusterExecutor:
 
     def _await(self, start: Callable[[], Any], on_tick: Callable[[], None]) -> Any:
         try:
-            return self.watch.call(start, on_tick)
+            return self.watchdog.call(start, on_tick)
         except KilledWorker as error:
             raise ClusterError(
                 f"{error.allowed_failures + 1} workers died while running {key_split(error.task)}, the last "
@@ -232,21 +221,22 @@ class ClusterExecutor:
                 "more, or lower n_hidden, n_components or n_folds. Their logs have the reason."
             ) from None
         except CancelledError as error:
-            raise ClusterError(f"The Dask scheduler dropped the work: {error}") from None
+            raise ClusterError(f"The Dask scheduler cancelled the work: {error}") from None
 
 
-def _let_start_anywhere(graph: Graph, sent_ahead: Container[Any] = ()) -> None:
+def _mark_root_tasks(graph: Graph, already_sent: Container[Any] = ()) -> None:
     """Have the scheduler queue the jobs that bring in new data, and give each to the next free worker.
 
     Otherwise it piles them all on the worker that holds what they share, and only stealing spreads them.
     """
     uses = Counter(key for task in graph.tasks.values() for key in getattr(task, "dependencies", ()))
 
-    def travels(key: Any) -> bool:
-        """A held result may be large, so jobs go to it instead."""
+    def cheap_to_move(key: Any) -> bool:
+        """A persisted result may be large, so jobs run where it is."""
         if key not in graph.tasks:
-            return key in sent_ahead
+            return key in already_sent
         return uses[key] > 1 or isinstance(graph.tasks[key], DataNode)
 
     for key in graph.job_keys:
-        graph.tasks[key]._data_producer = all(map(travels, graph.tasks[key].dependencies))
+        if all(map(cheap_to_move, graph.tasks[key].dependencies)):
+            mark_as_root(graph.tasks[key])

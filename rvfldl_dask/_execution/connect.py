@@ -1,6 +1,5 @@
 """From `ClusterOptions` to a checked `ClusterExecutor`."""
 
-import asyncio
 import logging
 import math
 import ssl
@@ -14,10 +13,11 @@ from distributed.comm import get_address_host_port
 
 from rvfldl_dask._errors import ClusterError, InputError
 from rvfldl_dask._execution.cluster import ClusterExecutor
+from rvfldl_dask._execution.dask_hooks import HandshakeTimeoutClient, save_report
 from rvfldl_dask._execution.launch import launch
 from rvfldl_dask._execution.options import ClusterOptions
 from rvfldl_dask._execution.progress import Progress, progress_bar
-from rvfldl_dask._execution.watch import Watch
+from rvfldl_dask._execution.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
@@ -35,9 +35,10 @@ def open_cluster(
 
     A cluster started here is closed on leaving; a running scheduler is left as it was.
     """
+    report = options.performance_report
+    if report and (Path(report).is_dir() or not Path(report).parent.is_dir()):
+        raise InputError(f"performance_report must be a file in a folder that exists, not {report!r}.")
     with ExitStack() as stack:
-        if options.performance_report:
-            _check_report_path(Path(options.performance_report))
         if options.scheduler:
             client = _join(options.scheduler, options)
         else:
@@ -47,37 +48,25 @@ def open_cluster(
             client,
             progress,
             # An in-process worker cannot be lost, but its jobs can starve the scheduler of the GIL.
-            timeout=math.inf if options.is_local and not options.workers else options.patience,
+            timeout=math.inf if options.is_local and not options.workers else options.wait_seconds,
             min_workers=options.min_workers,
             planned_workers=options.max_workers or options.workers or 1,
         )
         executor.require(stores)
         if executor.dashboard:
             logger.info("Dask dashboard: %s", executor.dashboard)
-        if options.performance_report:
-            stack.enter_context(_reporting(executor.watch, options.performance_report))
+        if report:
+            stack.enter_context(_reporting(executor.watchdog, report))
         yield executor
 
 
 def _attach(cluster: Any, options: ClusterOptions) -> Client:
     try:
         return Client(
-            cluster, timeout=options.patience, set_as_default=False, direct_to_workers=options.is_local
+            cluster, timeout=options.wait_seconds, set_as_default=False, direct_to_workers=options.is_local
         )
     except (OSError, TypeError) as error:
         raise ClusterError(f"Cannot connect to the cluster that was started: {error}") from error
-
-
-class _PromptClient(Client):
-    """Dask's timeout does not cover the handshake, so a port that accepts and says nothing would hang it."""
-
-    async def _start(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            # The extra second lets Dask's own error, which names the cause, come first.
-            return await asyncio.wait_for(super()._start(*args, **kwargs), self._timeout + 1)
-        except TimeoutError:
-            await self._close(fast=True)
-            raise
 
 
 def _join(address: str, options: ClusterOptions) -> Client:
@@ -90,14 +79,14 @@ def _join(address: str, options: ClusterOptions) -> Client:
         raise InputError(
             f"scheduler must be an address such as tcp://HOST:8786 or tls://HOST:8786, not {address!r}."
         ) from None
-    security = _security(address, options)
-    logger.info("Connecting to %s (for up to %g s)", address, options.patience)
+    security, timeout = _security(address, options), options.wait_seconds
+    logger.info("Connecting to %s (for up to %g s)", address, timeout)
     try:
-        return _PromptClient(address, timeout=options.patience, security=security, set_as_default=False)
+        return HandshakeTimeoutClient(address, timeout=timeout, security=security, set_as_default=False)
     except (OSError, ImportError) as error:
         hint = "it accepts these TLS certificates" if security.require_encryption else "it does not need TLS"
         raise ClusterError(
-            f"Cannot connect to a Dask scheduler at {address} within {options.patience:g} s "
+            f"Cannot connect to a Dask scheduler at {address} within {timeout:g} s "
             f"({str(error.__cause__ or error) or 'no answer'}). Check that it is running, and that {hint}."
         ) from None
 
@@ -127,31 +116,26 @@ def _security(address: str, options: ClusterOptions) -> Security:
 
 
 def _close(client: Client) -> None:
-    # A scheduler that has stopped answering will not answer a goodbye either.
+    # Closing times out if the scheduler has stopped answering.
     with suppress(OSError):
         client.close(timeout=_CLOSE_TIMEOUT)
 
 
-def _check_report_path(path: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"performance_report must be a file in a folder that exists, not {str(path)!r}.")
-
-
 @contextmanager
-def _reporting(watch: Watch, path: str) -> Iterator[None]:
-    """Save Dask's report, also of work that failed. Losing the report is no reason to lose the work."""
+def _reporting(watchdog: Watchdog, path: str) -> Iterator[None]:
+    """Save Dask's report, also of work that failed. A failure to save it is only a warning."""
     report = performance_report(path, mode="inline")
 
     async def as_current(step: Any, *args: Any) -> None:
-        with watch.client.as_current():
+        with watchdog.client.as_current():
             await step(*args)
 
-    watch.call(lambda: as_current(report.__aenter__))
+    watchdog.call(lambda: as_current(report.__aenter__))
     try:
         yield
     finally:
         try:
-            watch.call(lambda: as_current(report.__aexit__, None, None, None, "rvfldl"), needs=0)
+            watchdog.call(lambda: as_current(save_report, report), needs=0)
             logger.info("Performance report: %s", path)
         except Exception as error:
             logger.warning("Cannot save the performance report %s: %s", path, error)

@@ -23,14 +23,14 @@ class Graph:
 
 def build_graph(
     roots: Sequence[Job | Held],
-    is_future: Callable[[Any], bool] = lambda value: False,
+    future_types: tuple[type, ...] = (),
     wrap: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function,
 ) -> Graph:
-    """Lay out `roots` and all that they depend on.
+    """The graph of `roots` and all that they depend on.
 
     Keys hold a fresh token, because Dask answers a key that it has seen with the old result.
     """
-    builder = _Builder(is_future, wrap)
+    builder = _Builder(future_types, wrap)
     builder.graph.outputs = [builder.refer(root).key for root in roots]
     return builder.graph
 
@@ -38,9 +38,9 @@ def build_graph(
 class _Builder:
     # Nested functions would refer to each other, and so keep the graph's sums until a garbage collection.
 
-    def __init__(self, is_future: Callable[[Any], bool], wrap: Callable[[Callable[..., Any]], Any]) -> None:
+    def __init__(self, future_types: tuple[type, ...], wrap: Callable[[Callable[..., Any]], Any]) -> None:
         self.graph, self._token = Graph(), uuid.uuid4().hex
-        self._is_future, self._wrap = is_future, wrap
+        self._future_types, self._wrap = future_types, wrap
         self._references: dict[int, Any] = {}
         self._counts: Counter[str] = Counter()
         self._merged: set[int] = set()
@@ -64,7 +64,7 @@ class _Builder:
                 graph.tasks.update(node.graph)
             return TaskRef(node.key)
         if isinstance(node, Held):
-            if self._is_future(node.value):
+            if isinstance(node.value, self._future_types):
                 return node.value
             key = self._new_key(node.name)
             graph.tasks[key] = DataNode(key, node.value)

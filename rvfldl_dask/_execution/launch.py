@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pkgutil import resolve_name
@@ -12,13 +13,12 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes
 from distributed import Nanny, Scheduler, SpecCluster, Worker
-from distributed.comm.inproc import global_manager
 
 from rvfldl_dask._errors import ClusterError, InputError
 from rvfldl_dask._execution.blas import available_threads
+from rvfldl_dask._execution.dask_hooks import set_in_process_host
 from rvfldl_dask._execution.local import machine_memory
 from rvfldl_dask._execution.options import ClusterOptions
-from rvfldl_dask._execution.quiet import ignoring
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -60,8 +60,7 @@ def _local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
         workers = {number: {"cls": Nanny, "options": settings} for number in range(options.workers)}
         config = _LOCAL_CONFIG
     else:
-        # Otherwise Dask labels in-process addresses by routing a socket towards a public DNS server.
-        global_manager._ip = global_manager._ip or LOOPBACK
+        set_in_process_host(LOOPBACK)
         link = {"protocol": "inproc"}
         settings = {"nthreads": available_threads(), **link, **common}
         workers = {0: {"cls": _InProcessWorker, "options": settings}}
@@ -70,7 +69,8 @@ def _local_cluster(options: ClusterOptions) -> Iterator[SpecCluster]:
     scheduler = {"cls": Scheduler, "options": {"port": 0, "dashboard_address": dashboard, **link}}
     with dask.config.set(config), _environment_restored():
         try:
-            with ignoring(r"Port \d+ is already in use"):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", r"Port \d+ is already in use")
                 cluster = SpecCluster(workers, scheduler, workers[0], silence_logs=logging.CRITICAL)
         except (OSError, RuntimeError) as error:
             raise ClusterError(
@@ -106,8 +106,8 @@ def _dashboard_address(options: ClusterOptions) -> str:
 @contextmanager
 def _environment_restored() -> Iterator[None]:
     """A nanny limits its worker's threads through this process's environment, and leaves it so."""
-    before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    before.setdefault("PYTHONHASHSEED", os.environ.get("PYTHONHASHSEED"))
+    names = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:
@@ -127,9 +127,7 @@ def _named_cluster(options: ClusterOptions) -> Iterator[Any]:
         raise InputError(f"Cannot import cluster_class {name!r}: {error}.") from None
     if not (isinstance(cluster_class, type) and hasattr(cluster_class, "close")):
         raise InputError(f"cluster_class {name!r} is not a Dask cluster class.")
-    with ExitStack() as stack:
-        stack.enter_context(_exit_on_termination())
-        stack.enter_context(_environment_restored())
+    with _exit_on_termination(), _environment_restored(), ExitStack() as stack:
         try:
             cluster = stack.enter_context(_closing(cluster_class(**options.cluster_args)))
             if options.max_workers:

@@ -1,6 +1,6 @@
 """Run jobs in this process, without `distributed`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
@@ -40,25 +40,22 @@ class LocalExecutor:
     def worker_memory(self) -> int:
         return self.memory
 
-    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
-        return self._compute(jobs, label)
-
     def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
-        return [Held(value) for value in self._compute(jobs, label)]
+        return [Held(value) for value in self.run(jobs, label)]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
         waiting = iter(jobs)
         with self.progress(label, total) as advance:
             while batch := list(islice(waiting, 2 * self.slots)):
-                yield from self._compute(batch, "")
+                yield from self.run(batch)
                 advance(len(batch))
 
-    def _compute(self, jobs: Sequence[Job | Held], label: str) -> list[Any]:
+    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
         graph = build_graph(jobs)
         with self.progress(label, len(graph.job_keys)) as advance:
-            after: Callable[..., object] = lambda key, *_: advance(key in graph.job_keys)  # noqa: E731
-            options: dict[str, Any] = {"callbacks": [(None, None, None, after, None)]}
+            posttask = [(None, None, None, lambda key, *_: advance(key in graph.job_keys), None)]
             if self.slots == 1 or graph.width < self.slots:
-                return list(get_sync(graph.tasks, graph.outputs, **options))
+                return list(get_sync(graph.tasks, graph.outputs, callbacks=posttask))
             with single_threaded_blas(), ThreadPoolExecutor(self.slots) as pool:
-                return list(get_async(pool.submit, self.slots, graph.tasks, graph.outputs, **options))
+                results = get_async(pool.submit, self.slots, graph.tasks, graph.outputs, callbacks=posttask)
+            return list(results)

@@ -1,6 +1,7 @@
 """What a worker does around each job."""
 
-import logging
+import ctypes
+import sys
 import threading
 import time
 import uuid
@@ -16,18 +17,18 @@ from distributed import get_worker
 
 from rvfldl_dask._errors import ClusterError, StorageError
 from rvfldl_dask._execution.blas import single_threaded_blas
-from rvfldl_dask._execution.heap import trim_heap
+from rvfldl_dask._execution.dask_hooks import hide_failure_log
 from rvfldl_dask._version import __version__
 
 PROGRESS_TOPIC = "rvfldl-progress"
-# After a shorter job, the page faults of mapping its memory again would show in the time.
-_TRIM_AFTER_SECONDS = 1.0
+# glibc keeps what was freed between arrays that live on, some 100 MB for each thread of a Gram pass.
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_TRIM_AFTER_SECONDS = 1.0  # after a shorter job, mapping its memory again would cost a noticeable time
 
 _all_cores = threading.Lock()
-_blas_keeper = ThreadPoolExecutor(1, "rvfldl-blas")
-_met: deque[str] = deque(maxlen=100)
-_failed_keys: deque[Any] = deque(maxlen=1000)
-_sized: set[type] = set()
+_blas_thread = ThreadPoolExecutor(1, "rvfldl-blas")
+_checked_tokens: deque[str] = deque(maxlen=100)
+_registered_types: set[type] = set()
 
 
 def version_error(who: str, found: str, expected: str) -> ClusterError:
@@ -49,14 +50,14 @@ class Requirements:
         """Why this worker cannot take jobs, if it cannot. The stores are read once in each process."""
         if self.version != __version__:
             return version_error(f"Worker {address}", __version__, self.version)
-        if self.token not in _met:
+        if self.token not in _checked_tokens:
             for store in self.stores:
                 if reason := _why_unreadable(*store):
                     return ClusterError(
                         f"Worker {address} cannot read the store. {reason} Workers read their own rows, "
                         "so the store must be at the same path on every machine, or at a URL."
                     )
-            _met.append(self.token)
+            _checked_tokens.append(self.token)
         return None
 
 
@@ -72,7 +73,7 @@ def _why_unreadable(url: str, version: int, store_id: str) -> str | None:
 
 
 @dataclass
-class Conditions:
+class TaskSettings:
     """How the jobs of one graph run. `bar` names the progress bar that they report to.
 
     For a worker `in_process`, the driver sets the BLAS threads; with `all_cores`, jobs take turns on them.
@@ -85,69 +86,59 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Supervised:
+class WorkerTask:
     """A job's function, with the checks and limits that it needs on a worker."""
 
     function: Callable[..., Any]
-    conditions: Conditions
+    settings: TaskSettings
 
     def __call__(self, *args: Any) -> Any:
         worker, start = get_worker(), time.monotonic()
         try:
             # Checked here too, since a worker that joins late gets jobs before the driver hears of it.
-            if error := self.conditions.requirements.unmet(worker.address):
+            if error := self.settings.requirements.unmet(worker.address):
                 raise error
             with self._cores():
                 result = self.function(*args)
         except Exception:
-            _failed_keys.append(worker.get_current_task())
-            logging.getLogger("distributed.worker").addFilter(_not_reported_by_driver)
+            hide_failure_log(worker.get_current_task())
             raise
-        if time.monotonic() - start > _TRIM_AFTER_SECONDS:
-            trim_heap()
-        _teach_size(result)
-        if self.conditions.bar:
-            worker.log_event(PROGRESS_TOPIC, self.conditions.bar)
+        if _malloc_trim and time.monotonic() - start > _TRIM_AFTER_SECONDS:
+            _malloc_trim(0)
+        _register_sizeof(result)
+        if self.settings.bar:
+            worker.log_event(PROGRESS_TOPIC, self.settings.bar)
         return result
 
     def _cores(self) -> AbstractContextManager[Any]:
-        if self.conditions.all_cores:
+        if self.settings.all_cores:
             return _all_cores
-        return nullcontext() if self.conditions.in_process else _one_blas_thread()
+        return nullcontext() if self.settings.in_process else _shared_blas_limit()
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """threadpoolctl heeds only the thread that set a limit, so one thread sets and lifts it for all jobs."""
+def _shared_blas_limit() -> Iterator[None]:
+    """threadpoolctl obeys only the thread that set a limit, so one thread sets and lifts it for all jobs."""
     limit = single_threaded_blas()
-    _blas_keeper.submit(limit.__enter__).result()
+    _blas_thread.submit(limit.__enter__).result()
     try:
         yield
     finally:
-        _blas_keeper.submit(limit.__exit__, None, None, None).result()
+        _blas_thread.submit(limit.__exit__, None, None, None).result()
 
 
-def _not_reported_by_driver(record: logging.LogRecord) -> bool:
-    """The driver raises a job's error itself; Dask's own record adds the arguments, URLs and all."""
-    return not (
-        str(record.msg).startswith("Compute Failed")
-        and isinstance(record.args, tuple)
-        and record.args[0] in _failed_keys
-    )
-
-
-def _teach_size(result: Any) -> None:
-    """Dask takes any dataclass for 48 bytes, and would then neither spill sums nor avoid moving them."""
+def _register_sizeof(result: Any) -> None:
+    """Dask sizes any dataclass at 48 bytes, and would then neither spill sums nor avoid moving them."""
     if isinstance(result, list | tuple):
         for item in result[:8]:
-            _teach_size(item)
-    elif is_dataclass(result) and type(result) not in _sized:
-        _sized.add(type(result))
+            _register_sizeof(item)
+    elif is_dataclass(result) and type(result) not in _registered_types:
+        _registered_types.add(type(result))
         sizeof.register(type(result), _size_of_fields)
 
 
 def _size_of_fields(value: Any) -> int:
     parts = [getattr(value, item.name) for item in fields(value)]
     for part in parts:
-        _teach_size(part)
+        _register_sizeof(part)
     return sum(map(sizeof, parts))

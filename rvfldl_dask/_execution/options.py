@@ -1,4 +1,4 @@
-"""Which cluster to use. Reading a config needs no `distributed`."""
+"""Which cluster to use. Commands import this as they start, so it needs neither Dask nor pydantic."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ QUEUE_TIMEOUT = 600.0  # a batch queue or an image pull takes minutes to give a 
 
 @dataclass(frozen=True)
 class ClusterOptions:
-    """The keys of a config's [cluster] table. With none, one worker in this process has a thread a core.
+    """The keys of a config's [cluster] table. With none, one worker in this process has a thread per core.
 
     Attributes
     ----------
@@ -22,7 +22,7 @@ class ClusterOptions:
     cluster_args : that class's keyword arguments
     min_workers : workers to wait for before work starts, and the lower bound of adaptive scaling
     max_workers : turns on adaptive scaling of `cluster_class`, up to this many workers
-    timeout : seconds to bear with no worker, or with no answer from the scheduler
+    timeout : seconds to wait for a worker, or for the scheduler to answer
     tls_ca_file, tls_cert, tls_key : PEM files for a `scheduler` that speaks TLS
     memory_limit : memory of each worker started here, such as "8GB"; by default an equal share
     dashboard_address : HOST:PORT for the dashboard of a cluster started here; by default on loopback
@@ -48,7 +48,7 @@ class ClusterOptions:
         self._check_combination()
 
     @property
-    def patience(self) -> float:
+    def wait_seconds(self) -> float:
         """`timeout`, or its default for this kind of cluster."""
         return self.timeout or (QUEUE_TIMEOUT if self.cluster_class else DEFAULT_TIMEOUT)
 
@@ -58,19 +58,14 @@ class ClusterOptions:
         return self.scheduler is None and self.cluster_class is None
 
     def _check_values(self) -> None:
-        for name in ("workers", "min_workers", "max_workers"):
-            count = getattr(self, name)
-            if count is not None and (type(count) is not int or count < 1):
-                raise InputError(f"{name} must be a whole number of at least 1, not {count!r}.")
-        for name in ("scheduler", "cluster_class", "memory_limit", "dashboard_address", "performance_report"):
-            text = getattr(self, name)
-            if text is not None and not (isinstance(text, str) and text.strip()):
-                raise InputError(f"{name} must be non-empty text, not {text!r}.")
-        seconds = self.timeout
-        if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < math.inf):
-            raise InputError(f"timeout must be a positive number of seconds, not {seconds!r}.")
-        if not isinstance(self.cluster_args, dict):
-            raise InputError("cluster_args must be a table of the cluster class's keyword arguments.")
+        """Types are checked by whatever parsed the flags or the config."""
+        for name, value in vars(self).items():
+            if name.endswith("workers") and value is not None and value < 1:
+                raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+            if isinstance(value, str) and not value.strip() and not name.startswith("tls_"):
+                raise InputError(f"{name} must be non-empty text, not {value!r}.")
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise InputError(f"timeout must be a positive number of seconds, not {self.timeout!r}.")
 
     def _check_combination(self) -> None:
         for first, second in (

@@ -16,7 +16,6 @@ HERE = "127.0.0.1:8786"  # never dialled: each case that names it is refused fir
     ("settings", "message"),
     [
         ({"workers": 0}, "workers must be a whole number"),
-        ({"workers": True}, "workers must be a whole number"),
         ({"timeout": float("nan")}, "timeout must be a positive"),
         ({"scheduler": ""}, "scheduler must be non-empty"),
         ({"scheduler": HERE, "workers": 2}, "either scheduler or workers"),

@@ -61,15 +61,15 @@ def test_workers_come_and_go(programs, tmp_path):
     with connect(programs) as executor:
         [held] = executor.hold([job("pid", cluster_jobs.pid)])
         assert executor.run([held]) == [first.pid]
-        executor.watch.timeout = 2
+        executor.watchdog.timeout = 2
         with pytest.raises(ClusterError, match="only 1 of 2 workers for 2 s"):
-            executor.watch.await_workers(2)
+            executor.watchdog.await_workers(2)
 
         first.kill()
         with pytest.raises(ClusterError, match="no workers for 2 s"):
             executor.run([job("copy", int, held)])
 
-        executor.watch.timeout = 120
+        executor.watchdog.timeout = 120
         second = programs.add_worker()
         assert executor.run([job("copy", int, held)]) == [second.pid], "the lost result is made again"
     assert programs.scheduler.poll() is None and second.poll() is None
@@ -88,7 +88,7 @@ def test_workers_paused_for_memory_are_an_error(programs):
     programs.add_worker("--memory-limit", "10MB")
     with connect(programs) as executor:
         until(lambda: executor.client.scheduler_info()["workers"].popitem()[1]["status"] == "paused")
-        executor.watch.timeout = 2
+        executor.watchdog.timeout = 2
         with pytest.raises(ClusterError, match="paused because its memory is nearly full"):
             executor.run([job("pid", cluster_jobs.pid)])
 
@@ -107,7 +107,7 @@ def test_scheduler_dies_or_freezes_during_work(programs, tmp_path, blow, message
         pytest.raises(ClusterError, match=message),
         connect(programs) as executor,
     ):
-        executor.watch.timeout = 2
+        executor.watchdog.timeout = 2
         pool.submit(strike)
         executor.run([job("wait", cluster_jobs.wait_for, tmp_path / "never", tmp_path / "started")])
 

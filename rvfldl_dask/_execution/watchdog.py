@@ -23,10 +23,10 @@ _PAUSED = (
 )
 
 
-class Watch:
+class Watchdog:
     """Runs the client's calls while asking the scheduler, once a second, which workers it has.
 
-    `timeout` is how many seconds to bear with no answer, or with fewer workers than are needed.
+    `timeout` is the seconds to wait for the scheduler to answer, or for enough workers.
     """
 
     def __init__(self, client: Client, timeout: float) -> None:
@@ -35,17 +35,17 @@ class Watch:
         self.workers: dict[str, dict[str, Any]] = {}
         self._probe: Future[Any] | None = None
         self._since_answer = 0.0
-        self._short_for = 0.0
+        self._without_workers = 0.0
 
     def call(
         self, start: Callable[[], Awaitable[T]], on_tick: Callable[[], object] = lambda: None, needs: int = 1
     ) -> T:
         """Await `start()` on the client's event loop. Meanwhile `needs` workers must be there."""
         pending, last = self._submit(start), time.monotonic()
-        self._short_for = 0.0
+        self._without_workers = 0.0
         try:
             while not wait([pending], _TICK).done:
-                # Capped, so that time for which this process was suspended is not held against the cluster.
+                # Capped, so that time for which this process was suspended does not count as a timeout.
                 elapsed, last = min(time.monotonic() - last, 5 * _TICK), time.monotonic()
                 self._check_scheduler(elapsed)
                 self._check_workers(elapsed, needs)
@@ -60,22 +60,22 @@ class Watch:
     def await_workers(self, count: int = 1) -> None:
         """Return once `count` workers are there, with `workers` up to date."""
 
-        async def enough() -> dict[str, dict[str, Any]]:
-            if len(workers := await self._ask()) >= count:
+        async def poll() -> dict[str, dict[str, Any]]:
+            if len(workers := await self._fetch_workers()) >= count:
                 return workers
             logger.info("Waiting up to %g s for workers (%d of %d)", self.timeout, len(workers), count)
             # A cluster that has scaled itself down to nothing grows only when it has a task.
             demand = self.client.submit(int, key=f"wait-for-workers-{uuid.uuid4().hex}")
             try:
-                while len(workers := await self._ask()) < count:
+                while len(workers := await self._fetch_workers()) < count:
                     await asyncio.sleep(_TICK)
             finally:
                 demand.release()
             return workers
 
-        self.workers = self.call(enough, needs=count)
+        self.workers = self.call(poll, needs=count)
 
-    async def _ask(self) -> dict[str, dict[str, Any]]:
+    async def _fetch_workers(self) -> dict[str, dict[str, Any]]:
         return (await self.client.scheduler.identity(n_workers=-1))["workers"]
 
     def _submit(self, start: Callable[[], Awaitable[T]]) -> Future[T]:
@@ -94,27 +94,23 @@ class Watch:
         self._since_answer += elapsed
         if self._probe is None:
             if self._since_answer >= min(_PROBE_INTERVAL, self.timeout / 4):
-                self._probe = self._submit(self._ask)
+                self._probe = self._submit(self._fetch_workers)
         elif self._probe.done():
             probe, self._probe = self._probe, None
             if not probe.cancelled() and probe.exception() is None:
-                self._note(probe.result())
-                self._since_answer = 0.0
+                for address in self.workers.keys() - probe.result().keys():
+                    logger.info("Worker %s left; results that only it had will be computed again", address)
+                self.workers, self._since_answer = probe.result(), 0.0
         if self._since_answer > self.timeout:
             raise ClusterError(
                 f"The Dask scheduler at {self.address} has not answered for {self.timeout:g} s (timeout)."
             )
 
-    def _note(self, workers: dict[str, dict[str, Any]]) -> None:
-        for address in self.workers.keys() - workers.keys():
-            logger.info("Worker %s left; whatever it alone held will be computed again", address)
-        self.workers = workers
-
     def _check_workers(self, elapsed: float, needs: int) -> None:
-        able = sum(map(_can_work, self.workers.values()))
-        self._short_for = self._short_for + elapsed if able < needs else 0.0
-        # A silent scheduler's last word on its workers may be out of date.
-        if self._short_for <= self.timeout or self._since_answer > 0:
+        available = sum(map(_can_work, self.workers.values()))
+        self._without_workers = self._without_workers + elapsed if available < needs else 0.0
+        # While the scheduler does not answer, the list of workers may be out of date.
+        if self._without_workers <= self.timeout or self._since_answer > 0:
             return
         if len(self.workers) >= needs:
             raise ClusterError(_PAUSED)
