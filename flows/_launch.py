@@ -9,10 +9,11 @@ from typing import Any
 
 import httpx
 from prefect import Flow
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import TerminationSignal
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.types.entrypoint import EntrypointType
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._workflow.config import Config, Timing

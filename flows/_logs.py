@@ -43,7 +43,7 @@ def forwarded_logs(scrub: Scrubber) -> Iterator[None]:
     # Prefect logs a traceback for every failure, and would follow its chain to the unscrubbed cause.
     logging.getLogger("prefect.task_runs").addFilter(_without_run_error_traceback)
     for handler in logging.getLogger().handlers:
-        handler.addFilter(_is_no_chatter)
+        handler.addFilter(_is_not_dask_info)
     try:
         yield
     finally:
@@ -51,7 +51,7 @@ def forwarded_logs(scrub: Scrubber) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _is_no_chatter(record: logging.LogRecord) -> bool:
+def _is_not_dask_info(record: logging.LogRecord) -> bool:
     """Dask quiets its own handler, but uses the root logger's once Prefect has put one there."""
     return record.levelno >= logging.WARNING or not record.name.startswith("distributed")
 

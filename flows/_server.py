@@ -11,40 +11,22 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import httpx
 from filelock import FileLock
 from prefect.client.orchestration import get_client
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from rvfldl_dask._errors import InputError, RVFLDLError
+from rvfldl_dask.flows._prefect_hooks import SERVER_PROGRAM, drain_workers, is_not_ui_link
 
 logger = logging.getLogger("rvfldl_dask")
 
 HOST = "127.0.0.1"
-USUAL_PORT = 4200
+DEFAULT_PORT = 4200
 START_TIMEOUT = 300.0  # the first start creates the database, which is slow on a busy machine
 _STOP_TIMEOUT = 15.0
-
-# Run with -c, so that the server imports nothing of ours. It stops when its parent's pipe closes.
-_PROGRAM = """
-import sys, threading, uvicorn
-from prefect.server.api.server import create_app
-
-app = create_app(ephemeral=sys.argv[3] == "brief", final=True)
-config = uvicorn.Config(app, sys.argv[1], int(sys.argv[2]), log_level="error", timeout_graceful_shutdown=2)
-server = uvicorn.Server(config)
-
-def stop_with_parent():
-    sys.stdin.read()
-    server.should_exit = True
-
-threading.Thread(target=stop_with_parent, daemon=True).start()
-server.run()
-"""
 
 
 class PrefectError(RVFLDLError):
@@ -63,18 +45,11 @@ def prefect_server(scheduler: bool = False, port: int | None = None) -> Iterator
         return
     with local_server(scheduler, port) as url, temporary_settings({PREFECT_API_URL: url}):
         if not scheduler:
-            logging.getLogger("prefect.flow_runs").addFilter(_is_no_link_to_the_ui)
+            logging.getLogger("prefect.flow_runs").addFilter(is_not_ui_link)
         try:
             yield
         finally:
-            # Logs and task states are sent in the background, and would otherwise find the server gone.
-            APILogWorker.drain_all(timeout=_STOP_TIMEOUT)
-            EventsWorker.drain_all(timeout=_STOP_TIMEOUT)
-
-
-def _is_no_link_to_the_ui(record: logging.LogRecord) -> bool:
-    """A server that lasts for one run has no UI."""
-    return not str(record.msg).startswith("View at ")
+            drain_workers(_STOP_TIMEOUT)
 
 
 @contextmanager
@@ -83,58 +58,46 @@ def local_server(scheduler: bool, port: int | None = None) -> Iterator[str]:
     settings = get_current_settings()
     settings.home.mkdir(parents=True, exist_ok=True)
     logger.info("Starting a Prefect server, as PREFECT_API_URL is not set")
-    process = None
-    try:
+    with ExitStack() as stack:
         # Two first starts at once would both create the database's tables.
         with FileLock(settings.home / "rvfldl-server.lock"):
             port = _choose_port(port, scheduler)
             url = f"http://{HOST}:{port}/api"
-            own = {
-                "PREFECT_API_URL": url,
-                "PREFECT_SERVER_API_HOST": HOST,
-                "PREFECT_SERVER_API_PORT": str(port),
-            }
+            address = {"PREFECT_SERVER_API_HOST": HOST, "PREFECT_SERVER_API_PORT": str(port)}
+            inherited = os.environ | settings.to_environment_variables(exclude_unset=True)
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, HOST, str(port), "full" if scheduler else "brief"],
-                env=os.environ | settings.to_environment_variables(exclude_unset=True) | own,
+                [sys.executable, "-P", "-c", SERVER_PROGRAM, HOST, str(port), "full" if scheduler else "api"],
+                env=inherited | address | {"PREFECT_API_URL": url},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            _wait_until_up(
-                process, url, max(START_TIMEOUT, settings.server.ephemeral.startup_timeout_seconds)
-            )
+            stack.callback(_stop, process)
+            _wait_until_up(process, url)
         if scheduler:
             logger.info("Prefect UI: http://%s:%d", HOST, port)
         yield url
-    finally:
-        if process is not None:
-            _stop(process)
 
 
 def _choose_port(asked: int | None, scheduler: bool) -> int:
-    wishes = [asked] if asked is not None else [USUAL_PORT, 0] if scheduler else [0]
-    for wish in wishes:
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind((HOST, wish))
-            except (OSError, OverflowError) as error:
-                problem = f"cannot start a Prefect server on port {wish}: {error}"
-            else:
+    candidates = [asked] if asked is not None else [DEFAULT_PORT, 0] if scheduler else [0]
+    for port in candidates:
+        try:
+            with socket.create_server((HOST, port)) as probe:
                 return probe.getsockname()[1]
+        except (OSError, OverflowError) as error:
+            problem = f"cannot start a Prefect server on port {port}: {error}"
     raise PrefectError(problem)
 
 
-def _wait_until_up(process: subprocess.Popen[bytes], url: str, timeout: float) -> None:
+def _wait_until_up(process: subprocess.Popen[bytes], url: str) -> None:
+    timeout = max(START_TIMEOUT, get_current_settings().server.ephemeral.startup_timeout_seconds)
     deadline = time.monotonic() + timeout
     with httpx.Client(trust_env=False) as client:
         while process.poll() is None:
-            try:
+            with suppress(httpx.TransportError):
                 if client.get(f"{url}/health").is_success:
                     return
-            except httpx.TransportError:
-                pass
             if time.monotonic() > deadline:
                 raise PrefectError(f"the Prefect server did not start within {timeout:g} s")
             time.sleep(0.1)
