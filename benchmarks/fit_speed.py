@@ -32,7 +32,7 @@ def against_nystroem(mnist: Data) -> list[list[str]]:
     seconds, model = fit(mnist, 4000)
     ours, theirs = model.score(mnist.X_test, mnist.y_test), peer.score(pixels(mnist.X_test), mnist.y_test)
     measure = f"L = 4000 ({ours:.2%}, needs 97.9%) / Nystroem(4000) + RidgeClassifier ({theirs:.2%})"
-    print({stage: round(value, 2) for stage, value in model._summary()["stage_seconds"].items()})
+    print({stage: round(value, 2) for stage, value in model._model.summary()["stage_seconds"].items()})
     return [_with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.979)]
 
 
@@ -51,7 +51,7 @@ def against_hpelm(mnist: Data) -> list[list[str]]:
         # The width is chosen on the folds of the training rows; the test rows only confirm it.
         for n_hidden in LADDER:
             seconds, model = fit(mnist, n_hidden, **changes)
-            if model._summary()["held_out_accuracy"] >= 0.97:
+            if model._model.summary()["held_out_accuracy"] >= 0.97:
                 break
         ours = model.score(mnist.X_test, mnist.y_test)
         measure = f"{name}, L = {n_hidden} ({ours:.2%}, needs 97%) / hpelm, 4000 nodes ({theirs:.2%})"

@@ -16,7 +16,7 @@ def bare_products(Y: np.ndarray, H: np.ndarray, n_hidden: int) -> None:
         rng.standard_normal(shape, np.float32) for shape in ((Y.shape[1], K), (K, K), (K, n_hidden))
     )
     buffer, square = np.empty((BLOCK, width), np.float32), np.empty((width, width), np.float32)
-    gram, cross, by_class = (np.zeros((width, n), np.float32) for n in (width, Y.shape[1], H.shape[1]))
+    gram, cross, targets = (np.zeros((width, n), np.float32) for n in (width, Y.shape[1], H.shape[1]))
     for start in range(0, len(Y), BLOCK):
         rows = Y[start : start + BLOCK]
         x1 = buffer[: len(rows)]
@@ -24,7 +24,7 @@ def bare_products(Y: np.ndarray, H: np.ndarray, n_hidden: int) -> None:
         np.matmul(x1[:, :K] @ metric, centres, out=x1[:, K:])
         gram += np.matmul(x1.T, x1, out=square)
         cross += x1.T @ rows
-        by_class += x1.T @ H[start : start + BLOCK]
+        targets += x1.T @ H[start : start + BLOCK]
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 from sparse_peers import omp, psnr, unit_range
 
 from rvfldl_dask import RVFLDictionaryLearning
-from rvfldl_dask._workflow.quality import structural_similarities
+from rvfldl_dask._tasks.reconstruction.scores import structural_similarities
 
 N_ATOMS, N_NONZERO, N_SHOWN, KSVD_ROUNDS = 450, 15, 10, 10
 

@@ -20,7 +20,7 @@ def megabytes(*arrays: np.ndarray) -> str:
 
 def model_arrays(model: RVFLDictionaryLearning) -> list[np.ndarray]:
     """What coding and decoding need; the sums that updates need are not counted."""
-    network = model._model
+    network = model._model.predictor
     return [network.coder.atoms, model.dictionary_, *(nodes.centres for nodes in network.nodes)]
 
 
@@ -33,10 +33,10 @@ def sparse_codes(
     for seed in range(seeds):
         model = RVFLDictionaryLearning(N_ATOMS, coder="sparse", max_nonzero=N_NONZERO, random_state=seed)
         codes = model.fit(train).transform(test)
-        atoms, used = model._model.coder.atoms, np.count_nonzero(codes) / len(codes)
+        atoms, used = model._model.predictor.coder.atoms, np.count_nonzero(codes) / len(codes)
         results = {
             "RVFLDL": (model.inverse_transform(codes), used, model_arrays(model)),
-            "RVFLDL, linear part alone": (model._model.scaler.undo(codes @ atoms), used, [atoms]),
+            "RVFLDL, linear part alone": (model._model.predictor.scaler.undo(codes @ atoms), used, [atoms]),
         }
         theirs = {name: spams_atoms(train, N_ATOMS, seed, **options) for name, options in objectives.items()}
         results |= {name: (omp(test, D, N_NONZERO), N_NONZERO, [D]) for name, D in theirs.items()}

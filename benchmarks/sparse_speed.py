@@ -53,7 +53,7 @@ def spams_seconds(X: np.ndarray, atoms: np.ndarray, dtype: type) -> float:
 
 
 def coding(model: RVFLDictionaryLearning, X: np.ndarray) -> None:
-    atoms = model._model.coder.atoms
+    atoms = model._model.predictor.coder.atoms
     times = {
         f"SPAMS omp, {dtype.__name__}": spams_seconds(X, atoms, dtype) for dtype in (np.float32, np.float64)
     }

@@ -22,7 +22,7 @@ def table_row(folder, name: str) -> list:
     codes = model.transform(test)
     cells = [cell(test, codes, model.inverse_transform(codes))]
     for atoms, cap in (
-        (model._model.coder.atoms, None),
+        (model._model.predictor.coder.atoms, None),
         (model.dictionary_, wide),
         (model.dictionary_, None),
     ):

@@ -1,16 +1,17 @@
 """MNIST as ten appended batches: the accuracy with defaults, and in float64 the distance from one pass."""
 
-import copy
 import shutil
 from pathlib import Path
 
 import numpy as np
 from commands import rvfldl, work_folder
 from common import Data, load, parser, print_table
+from sklearn.base import clone
 
 from rvfldl_dask import RVFLDLClassifier
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._training.source import StoreSource, by_batch
+from rvfldl_dask._model.training import learn_more
 from rvfldl_dask.storage import write_blocks
 
 
@@ -35,8 +36,8 @@ def in_float64(mnist: Data, work: Path) -> list[list[str]]:
     for rows in np.split(np.argsort(mnist.y_train == 9, kind="stable"), 10):
         store = write_blocks(work / "nines-last", [(mnist.X_train[rows], mnist.y_train[rows])], append=True)
         model.partial_fit(store)
-    whole = StoreSource(store)
-    once = copy.copy(model)._learn_more(whole, by_batch(whole, 1.0), 0.0, LocalExecutor())
+    whole = Source.of_store(store)
+    once = clone(model)._adopt(learn_more(model._model, model._spec(), whole, 0.0, LocalExecutor()))
     distance = np.abs(model.decision_function(mnist.X_test) - once.decision_function(mnist.X_test)).max()
     recall = np.mean(model.predict(mnist.X_test[mnist.y_test == 9]) == 9)
     return [

@@ -12,8 +12,9 @@ import httpx
 from prefect import artifacts
 
 from rvfldl_dask._execution.progress import progress_bar
-from rvfldl_dask._workflow.gate import Comparison, Decision, headline, recalls
-from rvfldl_dask._workflow.scrubbing import Scrubber
+from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._pipeline.gate import Comparison, Decision
+from rvfldl_dask._pipeline.scrubbing import Scrubber
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -46,11 +47,11 @@ class Artifacts:
         if rows:
             self._send(artifacts.create_table_artifact, self._scrub(rows), key, description)
 
-    def folds(self, summary: dict[str, Any]) -> None:
-        metric = "mean squared error" if summary["classes"] is None else "accuracy"
+    def folds(self, model: FittedModel) -> None:
+        metric = {"mse": "mean squared error"}.get(name := model.task.held_out_metric, name)
         rows = [
             {"run": run, "fold": fold, metric: score}
-            for run, scores in enumerate(summary.get("fold_scores") or (), 1)
+            for run, scores in enumerate(getattr(model.record.facts, "fold_scores", ()), 1)
             for fold, score in enumerate(scores, 1)
         ]
         self.table("fold-scores", "Each fold's score on the rows that it left out", rows)
@@ -60,10 +61,9 @@ class Artifacts:
         parts.append("\n".join(f"- {as_text(self._scrub(reason))}" for reason in decision.reasons))
         if (new := comparison.new) is not None:
             current = comparison.current
-            before = {label: f"recall {recall:.2%}" for label, (recall, _) in recalls(current or {}).items()}
-            rows = [["(all)", new["n_samples"], headline(current) if current else "", headline(new)]]
-            for label, (recall, n_rows) in recalls(new).items():
-                rows.append([label, n_rows, before.get(label, ""), f"recall {recall:.2%}"])
+            before = {label: text for label, (_, text) in (current.details() if current else {}).items()}
+            rows = [["(all)", new.n_samples, current.headline if current else "", new.headline]]
+            rows += [[label, n, before.get(label, ""), text] for label, (n, text) in new.details().items()]
             parts.append(_table(["Class", "Rows", "Current", "New"], self._scrub(rows)))
         self._send(
             artifacts.create_markdown_artifact, "\n\n".join(parts), "gate-decision", "The gate's decision"

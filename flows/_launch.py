@@ -16,7 +16,7 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._workflow.config import Config, Timing
+from rvfldl_dask._pipeline.config import Config, Timing
 from rvfldl_dask.flows import ModelRefused, prediction_flow, training_flow
 from rvfldl_dask.flows._server import PrefectError, prefect_server
 from rvfldl_dask.storage._documents import digest

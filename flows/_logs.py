@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from prefect import get_run_logger
 
 from rvfldl_dask._errors import InputError, RVFLDLError
-from rvfldl_dask._workflow.scrubbing import Scrubber
+from rvfldl_dask._pipeline.scrubbing import Scrubber
 
 
 class RunError(RVFLDLError):

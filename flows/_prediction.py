@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 from prefect.states import State
 
-from rvfldl_dask._workflow.prediction_run import PredictionRun
+from rvfldl_dask._pipeline.prediction_run import PredictionRun
 from rvfldl_dask.flows._stages import Stages, completed, run_flow
 
 

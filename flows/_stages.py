@@ -10,10 +10,10 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 
-from rvfldl_dask._workflow.config import Config, load_config
-from rvfldl_dask._workflow.run_cluster import RunCluster
-from rvfldl_dask._workflow.run_lock import BusyError, run_lock
-from rvfldl_dask._workflow.scrubbing import Scrubber
+from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._pipeline.config import Config, load_config
+from rvfldl_dask._pipeline.run_lock import BusyError, run_lock
+from rvfldl_dask._pipeline.scrubbing import Scrubber
 from rvfldl_dask.flows._artifacts import Artifacts
 from rvfldl_dask.flows._logs import RunError, forwarded_logs, storable
 
@@ -27,7 +27,7 @@ class Stages:
     def __init__(self, config: Config, scrub: Scrubber) -> None:
         self.config, self.scrub = config, scrub
         self.artifacts = Artifacts(scrub)
-        self.cluster = RunCluster(config.cluster, self.artifacts.progress, self.artifacts.dashboard)
+        self.cluster = LazyCluster(config.cluster, self.artifacts.progress, self.artifacts.dashboard)
         self.seconds: dict[str, float] = {}
 
     def task(self, name: str, function: Callable[P, T], percent: tuple[float, float]) -> Callable[P, T]:

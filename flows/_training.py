@@ -8,8 +8,8 @@ from prefect import flow
 from prefect.states import Failed, State
 
 from rvfldl_dask._errors import RVFLDLError
-from rvfldl_dask._workflow.outcome import verdict
-from rvfldl_dask._workflow.training_run import TrainingRun, check_places
+from rvfldl_dask._pipeline.outcome import verdict
+from rvfldl_dask._pipeline.training_run import TrainingRun, check_places
 from rvfldl_dask.flows._stages import Stages, completed, run_flow
 
 
@@ -40,12 +40,16 @@ def _train(stages: Stages, retrain: bool) -> State[Any]:
         arriving = task("ingest", run.ingest, (0, 10))()
         if arriving:
             verdicts = task("check-batches", run.check, (10, 20))(arriving)
-            show.table("batch-checks", "The check of each arriving batch", [asdict(v) for v in verdicts])
+            show.table(
+                "batch-checks",
+                "The check of each arriving batch",
+                [{"batch": n, **asdict(v)} for n, v in verdicts.items()],
+            )
         show.table("warnings", "What this run left out", [{"warning": text} for text in run.outcome.warnings])
         plan = task("plan", run.plan, (20, 20))(retrain)
         if plan.action != "nothing":
             model = task(plan.action, run.learn, (20, 85))(plan)
-            show.folds(model._summary())
+            show.folds(model)
             comparison = task("evaluate", run.evaluate, (85, 92))(model)
             decision = task("gate", run.gate, (92, 92))(comparison)
             show.gate(decision, comparison)

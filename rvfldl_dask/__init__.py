@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from pathlib import Path as _Path
 from typing import TYPE_CHECKING, Any
 
-from rvfldl_dask._errors import ClusterError, InputError, RVFLDLError, StorageError
+from rvfldl_dask._errors import ClusterError, DataWarning, InputError, RVFLDLError, StorageError
 from rvfldl_dask._version import __version__
 
 # In a checkout, `storage` and `flows` lie beside this package rather than inside it.
@@ -12,14 +12,15 @@ if not (_Path(__file__).parent / "storage").is_dir():
     __path__.append(str(_Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
+    from rvfldl_dask._estimators.base import load_model
     from rvfldl_dask._estimators.classifier import RVFLDLClassifier
     from rvfldl_dask._estimators.dictionary import RVFLDictionaryLearning
-    from rvfldl_dask._estimators.loading import load_model
     from rvfldl_dask._estimators.margin import GEBDDLClassifier, SVGDLClassifier
     from rvfldl_dask._estimators.sparse_encode import sparse_encode
 
 __all__ = [
     "ClusterError",
+    "DataWarning",
     "GEBDDLClassifier",
     "InputError",
     "RVFLDLClassifier",
@@ -38,7 +39,7 @@ _LAZY = {
     "RVFLDLClassifier": "classifier",
     "RVFLDictionaryLearning": "dictionary",
     "SVGDLClassifier": "margin",
-    "load_model": "loading",
+    "load_model": "base",
     "sparse_encode": "sparse_encode",
 }
 

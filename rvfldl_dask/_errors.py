@@ -15,3 +15,7 @@ class StorageError(RVFLDLError):
 
 class ClusterError(RVFLDLError):
     """The Dask cluster cannot be reached or cannot do the job."""
+
+
+class DataWarning(UserWarning):
+    """The model was trained, but something about the data or the result needs its owner's attention."""

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.linalg import inv
 
+from rvfldl_dask._data.blocks import Block
+
 
 def scaled(X, scaler):
     Y = np.array(X, dtype=float)
@@ -44,10 +46,10 @@ class Transcription:
     """Every run's and fold's model, from the draws of a fitted estimator and its training rows."""
 
     def __init__(self, estimator, X, y, weights=None):
-        self.map = estimator._state.random_map
+        self.map = estimator._model.kept().state.feature_map
         self.D, self.eta = self.map.coder.atoms.T, estimator.eta_
         self.Y, self.H = scaled(X, self.map.scaler), (y == np.unique(y)[:, None]).astype(float)
-        self.groups = self.map.folds.groups(self.map.folds.lottery.tickets(X))
+        self.groups = self.map.folds.groups(self.map.folds.hasher.hashes(Block(X, None, None)))
         codes = algorithm_1(self.Y, self.D, self.map.coder.scales, eta=self.eta)
         self.centres = [self._centre_codes(codes, nodes) for nodes in self.map.nodes]
         weights, k = np.ones(len(X)) if weights is None else weights, estimator.n_folds

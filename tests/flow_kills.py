@@ -11,8 +11,8 @@ from itertools import count
 
 import distributed.dashboard.scheduler  # noqa: F401
 
-from rvfldl_dask._training import training
-from rvfldl_dask._workflow.training_run import TrainingRun
+from rvfldl_dask._pipeline.training_run import TrainingRun
+from rvfldl_dask._rvfldl.gram_pass import GramPass
 from rvfldl_dask.flows import training_flow
 
 
@@ -22,7 +22,7 @@ def die(*args, **kwargs):
 
 def arm(point, registry):
     if point == "sums":
-        training.learn_more = die
+        GramPass.run = die
     elif point.isdigit():
         seen = count(1)
 

@@ -10,9 +10,9 @@ from cluster_programs import until
 from sklearn.datasets import load_digits
 
 from rvfldl_dask import load_model
-from rvfldl_dask._workflow.config import load_config
-from rvfldl_dask._workflow.run_cluster import RunCluster
-from rvfldl_dask._workflow.training_run import TrainingRun
+from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._pipeline.config import load_config
+from rvfldl_dask._pipeline.training_run import TrainingRun
 from rvfldl_dask.storage import Registry, Store
 
 X, Y = load_digits(return_X_y=True)
@@ -84,7 +84,7 @@ class Project:
     def publish(self, retrain=False):
         """Prepare a test by running the stages without Prefect and without a cluster, which is quicker."""
         config = load_config(self.config)
-        cluster = RunCluster(config.cluster)
+        cluster = LazyCluster(config.cluster)
         cluster.workers = lambda *stores: cluster.here()
         run = TrainingRun(config, cluster)
         run.check(run.ingest())

@@ -60,14 +60,14 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    for target, _, anchor in re.findall(
+    for target, _, landmark in re.findall(
         r"\]\((?!http)([^)#]*)(#([^)]+))?\)", BLOCK.sub("", page.read_text())
     ):
         path = page.parent / target if target else page
         assert path.exists(), target
-        if anchor:
+        if landmark:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert landmark in [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
 def flags(parser):

@@ -66,46 +66,46 @@ def add_commands(commands: Any) -> None:
 
 def _write(args: argparse.Namespace, choose: Callable[[Any], Any]) -> None:
     """Run the operation that `choose` makes of the model."""
-    from rvfldl_dask import load_model
-    from rvfldl_dask._workflow import codes
-    from rvfldl_dask._workflow.inputs import open_input
-    from rvfldl_dask._workflow.masks import open_mask
+    from rvfldl_dask._model.format import read_model
+    from rvfldl_dask._operations import codes
+    from rvfldl_dask._operations.inputs import open_input
+    from rvfldl_dask._operations.masks import open_mask
     from rvfldl_dask.storage._files import redact
     from rvfldl_dask.storage._output import require_free_output
 
-    options, model = read_options(args), load_model(args.model)
+    options, model = read_options(args), read_model(args.model)
     operation = choose(model)
     require_free_output(args.out)
     opener = codes.open_codes if getattr(args, "from_codes", False) else open_input
     source, mask = opener(args.source, options, model), None
     if getattr(args, "mask", None) is not None:
-        shape = model._record["image_shape"] or source.image_shape
+        shape = model.schema.image_shape or source.schema.image_shape
         mask = open_mask(args.mask, source.n_samples, source.n_features, shape)
-    with open_executor(args, [source.store] if hasattr(source, "store") else []) as executor:
+    with open_executor(args, source.stores) as executor:
         n_rows, width = codes.write_rows(model, operation, source, args.out, executor, mask)
     print(printable(f"Wrote {counted(n_rows, 'row')} of {counted(width, 'value')} to {redact(args.out)}"))
 
 
 def _encode(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.codes import encoding
+    from rvfldl_dask._operations.codes import encoding
 
     _write(args, encoding)
 
 
 def _reconstruct(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.codes import reconstruction
+    from rvfldl_dask._operations.codes import reconstruction
 
     _write(args, lambda model: reconstruction(model, args.from_codes))
 
 
 def _denoise(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.codes import denoising
+    from rvfldl_dask._operations.codes import denoising
 
     _write(args, lambda model: denoising(model, "auto" if args.noise is None else args.noise))
 
 
 def _inpaint(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.codes import inpainting
+    from rvfldl_dask._operations.codes import inpainting
 
     if args.mask is None and args.missing is None:
         raise InputError("say which values are missing, with --mask FILE or --missing VALUE")
@@ -115,12 +115,12 @@ def _inpaint(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    from rvfldl_dask import load_model
-    from rvfldl_dask._workflow.codes import require_dictionary, write_errors
-    from rvfldl_dask._workflow.prediction import require_new_file
+    from rvfldl_dask._model.format import read_model
+    from rvfldl_dask._operations.codes import require_dictionary, write_errors
+    from rvfldl_dask._operations.prediction import require_new_file
     from rvfldl_dask.storage._files import redact
 
-    options, model = read_options(args), load_model(args.model)
+    options, model = read_options(args), read_model(args.model)
     require_dictionary(model)
     require_new_file(args.out)
     with open_executor(args) as executor:

@@ -55,7 +55,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _demo(args: argparse.Namespace) -> int:
-    from rvfldl_dask._workflow.demo import prepare_demo
+    from rvfldl_dask._pipeline.demo import prepare_demo
 
     status = _train(prepare_demo(Path(args.folder)), False, args.json)
     models, holdout = (shlex.quote(str(Path(args.folder, name))) for name in ("models", "holdout.npz"))
@@ -68,9 +68,11 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _train(path: str | Path, retrain: bool, as_json: bool) -> int:
-    from rvfldl_dask._workflow.config import load_config
-    from rvfldl_dask._workflow.outcome import describe
-    from rvfldl_dask._workflow.training_run import check_places
+    from rvfldl_dask._pipeline.config import load_config
+
+    pass
+    from rvfldl_dask._pipeline.outcome import describe
+    from rvfldl_dask._pipeline.training_run import check_places
 
     config = load_config(path)
     check_places(config)
@@ -82,8 +84,8 @@ def _train(path: str | Path, retrain: bool, as_json: bool) -> int:
 
 
 def _predict(path: str, as_json: bool) -> int:
-    from rvfldl_dask._workflow.config import load_config
-    from rvfldl_dask._workflow.outcome import describe_predictions
+    from rvfldl_dask._pipeline.config import load_config
+    from rvfldl_dask._pipeline.outcome import describe_predictions
     from rvfldl_dask.storage._registry import resolve_model
 
     config = load_config(path)
@@ -106,8 +108,8 @@ def _report(result: dict[str, Any], describe: Any, as_json: bool) -> int:
 
 
 def _serve(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.config import load_config
-    from rvfldl_dask._workflow.training_run import check_places
+    from rvfldl_dask._pipeline.config import load_config
+    from rvfldl_dask._pipeline.training_run import check_places
 
     config = load_config(args.config)
     trains = config.data is not None and config.schedule.is_set

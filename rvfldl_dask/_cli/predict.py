@@ -33,12 +33,12 @@ def add_commands(commands: Any) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from rvfldl_dask import load_model
-    from rvfldl_dask._workflow.prediction import check_request, predict_to_csv
+    from rvfldl_dask._model.format import read_model
+    from rvfldl_dask._operations.prediction import check_request, write_predictions
     from rvfldl_dask.storage._files import redact
 
-    options, model = read_options(args), load_model(args.model)
+    options, model = read_options(args), read_model(args.model)
     check_request(model, args.out, args.top_k)
     with open_executor(args) as executor:
-        count = predict_to_csv(model, args.source, args.out, executor, options, args.proba, args.top_k)
+        count = write_predictions(model, args.source, args.out, executor, options, args.proba, args.top_k)
     print(printable(f"Wrote {counted(count, 'row')} to {redact(args.out)}"))

@@ -25,18 +25,18 @@ def add_commands(commands: Any) -> None:
 
 
 def _report(args: argparse.Namespace) -> None:
-    from rvfldl_dask import load_model
+    from rvfldl_dask._model.format import read_model
+    from rvfldl_dask._operations.inputs import open_input
     from rvfldl_dask._report.page import build_report
-    from rvfldl_dask._workflow.inputs import open_input
     from rvfldl_dask.storage._files import locate, redact
 
     out = locate(args.out)
     if out.exists():
         raise StorageError(f"{out} already exists; choose another path, or remove it")
     out.require_writable()
-    options, model = read_options(args), load_model(args.model)
+    options, model = read_options(args), read_model(args.model)
     source = open_input(args.source, options, model)
-    with open_executor(args, [source.store] if hasattr(source, "store") else []) as executor:
+    with open_executor(args, source.stores) as executor:
         page = build_report(model, source, executor, redact(args.model), redact(args.source), options.shape)
     out.write(page.encode(errors="backslashreplace"))
     print(printable(f"Wrote {redact(args.out)}"))

@@ -58,7 +58,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _ingest(args: argparse.Namespace) -> None:
-    from rvfldl_dask._workflow.ingestion import mapping_on
+    from rvfldl_dask._execution.jobs import mapping_on
     from rvfldl_dask.storage import Store, ingest
 
     options = read_options(args)

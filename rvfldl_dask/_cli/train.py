@@ -2,10 +2,21 @@
 
 import argparse
 import ast
-from typing import Any
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
+from rvfldl_dask._cli.printing import printable
 from rvfldl_dask._errors import InputError
+
+if TYPE_CHECKING:
+    from rvfldl_dask._data.sources import Source
+    from rvfldl_dask._model.fitted import FittedModel
+
+logger = logging.getLogger("rvfldl_dask")
 
 
 def add_commands(commands: Any) -> None:
@@ -78,50 +89,42 @@ def _parse_value(text: str) -> Any:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from rvfldl_dask._estimators.presets import make_estimator
-    from rvfldl_dask._workflow.training import describe_plan, train
+    from rvfldl_dask._data.sources import Source
+    from rvfldl_dask._estimators.presets import make_spec
+    from rvfldl_dask._model.training import describe_plan, train
     from rvfldl_dask.storage import Store
 
-    store = Store.open(args.store)
+    source = Source.of_store(Store.open(args.store))
     params = parse_settings(args.set) | ({} if args.seed is None else {"random_state": args.seed})
-    estimator = make_estimator(args.preset, params, store.classes is not None and not args.unlabelled)
-    if args.plan:
-        with open_executor(args, [store]) as executor:
-            for line in describe_plan(estimator, store, executor):
-                print(line)
-        return
-    _produce(
-        args,
-        "train",
-        args.model,
-        store,
-        lambda executor, at: train(estimator, store, executor, checkpoint=at),
-    )
+    spec = make_spec(args.preset, params, source.classes is not None and not args.unlabelled)
+    if not args.plan:
+        return _produce(args, "train", args.model, source, partial(train, spec))
+    with open_executor(args, source.stores) as executor:
+        for line in describe_plan(spec, source, executor):
+            print(line)
 
 
 def _update(args: argparse.Namespace) -> None:
-    import logging
-
-    from rvfldl_dask import load_model
-    from rvfldl_dask._workflow.training import plan_update, require_updatable, update
+    from rvfldl_dask._data.sources import Source
+    from rvfldl_dask._model.format import read_model
+    from rvfldl_dask._model.updating import plan_update, require_updatable, update
     from rvfldl_dask.storage import Store
 
-    model, store = load_model(args.model), Store.open(args.store)
+    model, store = read_model(args.model), Store.open(args.store)
     require_updatable(model, store)
-    plan = plan_update(model, store)
-    logging.getLogger("rvfldl_dask").info(
-        "Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none"
+    plan, spec = (
+        plan_update(model, store),
+        model.spec.with_params(decay=model.spec.decay if args.decay is None else args.decay),
     )
-    _produce(
-        args, "update", args.new_model, store,
-        lambda executor, at: update(model, store, executor, decay=args.decay, checkpoint=at),
-    )  # fmt: skip
+    logger.info("Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none")
+    _produce(args, "update", args.new_model, Source.of_store(store), partial(update, model, spec))
 
 
-def _produce(args: argparse.Namespace, action: str, output: str, store: Any, learn: Any) -> None:
-    import json
-
+def _produce(
+    args: argparse.Namespace, action: str, output: str, source: "Source", learn: Callable[..., "FittedModel"]
+) -> None:
     from rvfldl_dask import __version__
+    from rvfldl_dask._model.format import write_model
     from rvfldl_dask.storage import Registry
     from rvfldl_dask.storage._bundle import require_free
     from rvfldl_dask.storage._checkpoint import Checkpoint
@@ -132,18 +135,20 @@ def _produce(args: argparse.Namespace, action: str, output: str, store: Any, lea
     if registry is None:
         require_free(output)
     checkpoint = args.checkpoint or f"{output.rstrip('/')}.checkpoint"
-    with open_executor(args, [store], always=True) as executor:
-        model = learn(executor, checkpoint)
-    summary, place = model._summary(), redact(output)
+    with open_executor(args, source.stores, always=True) as executor:
+        model = learn(source, executor, checkpoint)
+    summary, place = model.summary(), redact(output)
     if registry is None:
-        model.save(output)
+        write_model(model, output)
     else:  # no gate has seen the model, so it does not become current by itself
         record = {key: summary[key] for key in ("params", "seed", "data_version")}
         summary["version"] = registry.add(
-            model.save, record | {"action": action, "package_version": __version__}
+            partial(write_model, model), record | {"action": action, "package_version": __version__}
         )
         place += f"@{summary['version']}; `rvfldl models promote` makes it current"
     Checkpoint(checkpoint).clear()
+    for text in model.record.warnings:
+        logger.warning("Warning: %s", printable(text))
     print(json.dumps(summary, ensure_ascii=False) if args.json else _describe(summary, place))
 
 

@@ -63,8 +63,8 @@ def _parse_choices(pairs: list[str]) -> dict[str, list[Any]]:
 
 
 def _tune(args: argparse.Namespace) -> None:
-    from rvfldl_dask._estimators.presets import make_estimator
-    from rvfldl_dask._workflow.tuning import Search, describe
+    from rvfldl_dask._estimators.presets import make_spec
+    from rvfldl_dask._operations.tuning import ParameterSearch, describe
     from rvfldl_dask.storage import Store
     from rvfldl_dask.storage._files import locate
 
@@ -81,13 +81,13 @@ def _tune(args: argparse.Namespace) -> None:
     config.require_writable()
     store = Store.open(args.store)
     labelled = store.classes is not None and not args.unlabelled
-    estimator = make_estimator(args.preset, fixed, labelled)
+    spec = make_spec(args.preset, fixed, labelled)
     for name, values in choices.items():
         for value in values:
-            make_estimator(args.preset, {name: value}, labelled)
+            make_spec(args.preset, {name: value}, labelled)
 
     with open_executor(args, [store], always=True) as executor:
-        search = Search(estimator, store, executor, args.validation_fraction)
+        search = ParameterSearch(spec, store, executor, args.validation_fraction)
         if choices:
             search.grid(choices)
         else:

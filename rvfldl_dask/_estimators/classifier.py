@@ -1,11 +1,17 @@
 """The RVFLDL classifier."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-from rvfldl_dask._estimators import rules
-from rvfldl_dask._estimators.base import Classifier, fitted
-from rvfldl_dask._estimators.rules import AUTO, FLAG, NOT_NEGATIVE, POSITIVE, Rule, integer, one_of
-from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator, updatable
+from sklearn.utils.metaestimators import available_if
+
+from rvfldl_dask._estimators.base import Classifier, fact, fitted
+from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
+
+
+def _can_update(estimator: Any) -> bool:
+    if estimator.head == "svc":
+        raise AttributeError("the svc head needs every row at once; call fit, or use head='ridge'")
+    return True
 
 
 class RVFLDLClassifier(RVFLDLEstimator, Classifier):
@@ -29,7 +35,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         k. With 1, the model learns from all rows, and a fifth of them also serves to choose the penalties.
     scaling : {"auto", "unit", "centred", "standard", "log", "global", "none"}
         Rows to norm 1; the mean removed; each column standardised; the same after asinh; one factor for
-        all; nothing. "auto" tries the first four on a pilot sample.
+        all; nothing. "auto" tries the first four on a tuning sample.
     coder : {"horseshoe", "sparse", "patch"}
         Algorithm 1, a dense linear map; codes with exact zeros; pooled responses of image patches.
     atoms : {"samples", "gaussian"}
@@ -38,7 +44,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         Algorithm 1's noise variance and global scale.
     eta : float or "auto"
         The ridge of Algorithm 1 and of eqs. 4.8 and 4.9. "auto" is 0.01, or from 0.1 to 1 where that
-        gives rbf nodes a lower loss on a pilot sample.
+        gives rbf nodes a lower loss on a tuning sample.
     sample_codes : bool
         Draw each code from the posterior, rather than take its mean.
     max_nonzero : int or None
@@ -87,6 +93,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         Of the products; they always add up in float64. "auto" is float32, unless the job is small or a
         penalty that is set lies below float32's rounding noise.
     random_state : int, RandomState or None
+    verbose : bool
+        Show the progress of training on standard error.
 
     Attributes
     ----------
@@ -103,32 +111,9 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     classes_, n_features_in_, feature_names_in_, n_samples_seen_, round_errors_
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        **RVFLDLEstimator._rules,
-        "coder": one_of("horseshoe", "sparse", "patch"),
-        "patch_size": integer(1) | AUTO,
-        "n_patch_atoms": integer(1) | AUTO,
-        "patch_threshold": NOT_NEGATIVE | AUTO,
-        "pool_grid": integer(1) | AUTO,
-        "augment": integer(0),
-        "eta": POSITIVE | AUTO,
-        "centres": one_of("auto", "boundary", "random"),
-        "mu2": POSITIVE | AUTO,
-        "mu3": NOT_NEGATIVE,
-        "head": one_of("ridge", "svc"),
-        "svc_C": POSITIVE,
-        "svc_degree": integer(1),
-        "svc_coef0": NOT_NEGATIVE,
-        "svc_label_codes": FLAG,
-        "fit_dictionary": FLAG,
-        "class_weight": rules.CLASS_WEIGHT,
-    }
-
-    classifier_ = fitted(lambda self: self._model.classifier.weights)
-    intercept_ = fitted(lambda self: self._model.classifier.intercept)
-    eta_ = fitted(lambda self: self._record["eta"])
-    mu2_ = fitted(lambda self: self._record["mu2"])
-    held_out_accuracy_ = fitted(lambda self: self._record.get("held_out_accuracy"))
+    classifier_ = fitted(lambda model: model.predictor.head.weights)
+    intercept_ = fitted(lambda model: model.predictor.head.intercept)
+    eta_, mu2_, held_out_accuracy_ = fact("eta"), fact("mu2"), fact("held_out")
 
     def __init__(
         self,
@@ -174,54 +159,15 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         keep_sums: bool = True,
         dtype: str = "auto",
         random_state: Any = None,
+        verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.n_hidden = n_hidden
-        self.n_runs = n_runs
-        self.n_folds = n_folds
-        self.scaling = scaling
-        self.coder = coder
-        self.atoms = atoms
-        self.sigma2 = sigma2
-        self.tau = tau
-        self.eta = eta
-        self.sample_codes = sample_codes
-        self.max_nonzero = max_nonzero
-        self.noise = noise
-        self.n_rounds = n_rounds
-        self.patch_size = patch_size
-        self.n_patch_atoms = n_patch_atoms
-        self.patch_threshold = patch_threshold
-        self.pool_grid = pool_grid
-        self.image_shape = image_shape
-        self.augment = augment
-        self.nodes = nodes
-        self.centres = centres
-        self.gamma = gamma
-        self.mu1 = mu1
-        self.mu2 = mu2
-        self.mu3 = mu3
-        self.head = head
-        self.svc_C = svc_C
-        self.svc_degree = svc_degree
-        self.svc_coef0 = svc_coef0
-        self.svc_label_codes = svc_label_codes
-        self.fit_intercept = fit_intercept
-        self.fit_dictionary = fit_dictionary
-        self.redraw = redraw
-        self.averaging = averaging
-        self.algorithm = algorithm
-        self.class_weight = class_weight
-        self.decay = decay
-        self.keep_sums = keep_sums
-        self.dtype = dtype
-        self.random_state = random_state
+        self._keep(locals())
 
-    @updatable
+    @available_if(_can_update)
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn more rows exactly, without reading the earlier ones. New classes may appear at any call.
 
         The first call draws the scaling, atoms and nodes from its rows, so give it a large, mixed batch.
         Given the store that the model learned from, it learns the batches appended since.
         """
-        return self._partial_fit(X, y, classes, sample_weight)
+        return self._partial_fit(X, y, classes, sample_weight)._warn()

@@ -1,24 +1,24 @@
 """RVFLDL without labels."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
+from rvfldl_dask._data.partitions import is_dask
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._estimators.base import fitted, map_rows
-from rvfldl_dask._estimators.inputs import checked_rows, is_dask, is_store
-from rvfldl_dask._estimators.rules import AUTO, FLAG, NOT_NEGATIVE, Rule, check_parameters
+from rvfldl_dask._estimators.base import fitted
+from rvfldl_dask._estimators.inputs import checked_rows, is_store
 from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
-from rvfldl_dask._maths import sparse_restoring as restoring
-from rvfldl_dask._maths.network import Network
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.sparse import SparseCoder
-from rvfldl_dask._training.source import ArraySource
+from rvfldl_dask._model.applying import apply_to_matrix
+from rvfldl_dask._model.parameters import check_parameters
+from rvfldl_dask._rvfldl import restoring
+from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.reconstruction import squared_errors
 
 
 class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RVFLDLEstimator):
@@ -56,10 +56,8 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     n_features_in_, feature_names_in_, n_samples_seen_
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {**RVFLDLEstimator._rules, "sparse_output": FLAG}
-
-    components_ = fitted(lambda self: self.dictionary_[: self.n_components_])
-    _n_features_out = fitted(lambda self: self.n_components_)
+    components_ = fitted(lambda model: model.predictor.dictionary.weights[: model.predictor.n_components])
+    sparse_output: bool
 
     def __init__(
         self,
@@ -91,65 +89,35 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         keep_sums: bool = True,
         dtype: str = "auto",
         random_state: Any = None,
+        verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.n_hidden = n_hidden
-        self.n_runs = n_runs
-        self.n_folds = n_folds
-        self.scaling = scaling
-        self.coder = coder
-        self.atoms = atoms
-        self.sigma2 = sigma2
-        self.tau = tau
-        self.eta = eta
-        self.sample_codes = sample_codes
-        self.max_nonzero = max_nonzero
-        self.noise = noise
-        self.n_rounds = n_rounds
-        self.sparse_output = sparse_output
-        self.image_shape = image_shape
-        self.nodes = nodes
-        self.gamma = gamma
-        self.mu1 = mu1
-        self.fit_intercept = fit_intercept
-        self.redraw = redraw
-        self.averaging = averaging
-        self.algorithm = algorithm
-        self.decay = decay
-        self.keep_sums = keep_sums
-        self.dtype = dtype
-        self.random_state = random_state
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from an array, data frame or Dask array, or a store or its address. `y` is ignored."""
-        return self._fit(X, None, sample_weight)
+        self._keep(locals())
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn more rows exactly. The coder and the nodes stay as the first call drew them."""
-        return self._partial_fit(X, None, None, sample_weight)
+        return self._partial_fit(X, None, None, sample_weight)._warn()
 
     def transform(self, X: Any) -> Any:
         """The codes x, of shape (n_samples, n_components_); a CSR array with `sparse_output`."""
-        check_is_fitted(self)
+        network = self._model.predictor
+        assert isinstance(network, Network)
         if self.sparse_output:
-            return self._apply(partial(restoring.sparse_codes, self._model), X)
-        if isinstance(self._model.coder, SparseCoder) and not is_dask(X):
+            return self._apply(network.encode_sparse, X)
+        if network.coder.is_sparse and not is_dask(X):
             # Filling one dense array at the end is quicker than joining dense blocks.
-            return self._apply(partial(restoring.sparse_codes, self._model), X).toarray()
-        return self._apply(self._model.encode, X)
+            return self._apply(network.encode_sparse, X).toarray()
+        return self._apply(network.encode, X)
 
     def inverse_transform(self, X: Any) -> Array:
         """Reconstruct rows from their codes, in the units of the training data."""
-        check_is_fitted(self)
         codes = X if is_dask(X) else check_array(X, accept_sparse="csr")
         if codes.ndim != 2 or codes.shape[1] != self.n_components_:
             raise InputError(f"codes must have {self.n_components_} columns, not the shape {codes.shape}")
-        return map_rows(self._model.decode, codes if is_dask(codes) else ArraySource(codes))
+        return apply_to_matrix(self._model.predictor.decode, codes)
 
     def score_samples(self, X: Any) -> Array:
         """Minus each row's mean squared reconstruction error: the lower, the more novel the row."""
-        check_is_fitted(self)
-        return -self._apply(partial(restoring.squared_errors, self._model), X)
+        return -self._apply(partial(squared_errors, self._model.predictor), X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the mean squared reconstruction error, so that higher is better."""
@@ -160,10 +128,9 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
         "auto" takes the model's own `noise` if it was given one, and otherwise estimates it for each row.
         """
-        check_is_fitted(self)
-        check_parameters({"noise": noise}, {"noise": NOT_NEGATIVE | AUTO})
-        restoring.require_norms(self._model)
-        return self._apply(partial(restoring.denoise, self._model, noise=noise), X)
+        check_parameters({"noise": noise})
+        network = restoring.restoring_network(self._model.predictor)
+        return self._apply(partial(restoring.denoise, network, noise=noise), X)
 
     def inpaint(self, X: Any, mask: Any = None) -> Array:
         """Fill in missing values from the rest of their row. The others come back as they are.
@@ -174,21 +141,15 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         mask : boolean array, true where a value is missing
             Of X's shape, or one row or image for all samples. By default the NaNs in X are missing.
         """
-        check_is_fitted(self)
-        restoring.require_norms(self._model)
+        network = restoring.restoring_network(self._model.predictor)
         if is_store(X):
             raise InputError("inpaint takes an array; for a store, use the command `rvfldl inpaint`")
         if is_dask(X):
-            return _inpaint_lazily(self._model, checked_rows(self, X, reset=False), mask)
+            return _inpaint_lazily(network, checked_rows(self, X, reset=False), mask)
         X = validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
         X = X.toarray() if sparse.issparse(X) else X
         missing = np.isnan(X) if mask is None else restoring.mask_rows(np.asarray(mask), *X.shape)
-        return map_rows(partial(restoring.fill, self._model), ArraySource(restoring.blanked(X, missing)))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = []
-        return tags
+        return apply_to_matrix(partial(restoring.fill, network), restoring.blanked(X, missing))
 
 
 def _inpaint_chunk(X: Array, mask: Array | None, model: Network, block_info: Any = None) -> Array:

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from rvfldl_dask._data.blocks import require_finite
+from rvfldl_dask._data.labels import encode_labels
+from rvfldl_dask._data.partitions import ArrayRows, DaskRows, is_dask
+from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import require_finite
-from rvfldl_dask._training.source import ArraySource, DaskSource, Source, StoreSource
-
-
-def is_dask(value: Any) -> bool:
-    return hasattr(value, "__dask_graph__")
+from rvfldl_dask._execution.progress import logging_to_stderr, no_progress, progress_bar
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Task
 
 
 def is_store(value: Any) -> bool:
@@ -27,19 +29,26 @@ def is_store(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) or (storage is not None and isinstance(value, storage.Store))
 
 
-def executor_for(source: Source) -> Executor:
+def store_source(store: Any) -> Source:
+    from rvfldl_dask.storage import Store
+
+    return Source.of_store(store if isinstance(store, Store) else Store.open(os.fspath(store)))
+
+
+@contextmanager
+def executor_for(source: Source, verbose: bool = False) -> Iterator[Executor]:
     """The active Dask client for a store or a Dask array, if there is one; otherwise this process."""
-    if type(source) is not ArraySource and "distributed" in sys.modules:
-        from distributed import default_client
+    progress = progress_bar if verbose else no_progress
+    with ExitStack() as stack:
+        if verbose:
+            stack.enter_context(logging_to_stderr())
+        if not source.in_memory and "distributed" in sys.modules:
+            from rvfldl_dask._execution.cluster import ClusterExecutor, active_client
 
-        from rvfldl_dask._execution.cluster import ClusterExecutor
-
-        try:
-            client = default_client()
-        except ValueError:
-            return LocalExecutor()
-        return ClusterExecutor(client)
-    return LocalExecutor()
+            if client := stack.enter_context(active_client()):
+                yield ClusterExecutor(client, progress)
+                return
+        yield LocalExecutor(progress)
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
@@ -63,27 +72,25 @@ def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
 
 
 def as_source(
-    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, labelled: bool, reset: bool
+    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, task: type[Task], reset: bool
 ) -> Source:
     """Check X, y and the weights against each other, and wrap them."""
     if is_store(X):
-        from rvfldl_dask.storage import Store
-
-        if sample_weight is not None or (labelled and y is not None):
+        if sample_weight is not None or (task.supervised and y is not None):
             raise InputError("a store brings its own labels, and takes neither y nor sample_weight")
-        return StoreSource(X if isinstance(X, Store) else Store.open(os.fspath(X)))
-    if labelled and y is None:
+        return store_source(X)
+    if task.supervised and y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
     X = checked_rows(estimator, X, reset)
     if not is_dask(X):
         y, sample_weight = (np.asarray(value) if is_dask(value) else value for value in (y, sample_weight))
-    classes, labels = _encode(y) if labelled else (None, None)
+    classes, labels = _encode(y) if task.supervised else (None, None)
     weights = None if sample_weight is None else _weights(sample_weight, X.shape[0])
     if labels is not None and len(labels) != X.shape[0]:
         raise InputError(f"inconsistent numbers of samples: X has {X.shape[0]} rows, y {len(labels)} labels")
     names = getattr(estimator, "feature_names_in_", None)
-    kind = DaskSource if is_dask(X) else ArraySource
-    return kind(X, labels, classes, weights, None if names is None else tuple(names))
+    rows = (DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights)
+    return Source.of_rows(rows, Schema(X.shape[1], None if names is None else tuple(names)))
 
 
 def _dask_array(value: Any) -> Any:
@@ -102,23 +109,11 @@ def _encode(y: Any) -> tuple[Array, Any]:
         classes, _ = _encode(da.unique(y).compute())
         return classes, y.map_blocks(lambda labels: np.searchsorted(classes, labels), dtype=np.intp)
     y = column_or_1d(y, warn=True)
-    if y.dtype != object:
-        if y.dtype.kind == "f" and not np.isfinite(y).all():
-            raise InputError(f"y contains NaN or infinity in row {np.argmin(np.isfinite(y))}")
-        if y.dtype.kind in "fc":
-            check_classification_targets(np.repeat(np.unique(y), 2))
-        return np.unique(y, return_inverse=True)
-    found = list(dict.fromkeys(y))
-    for label in found:
-        if label is None or (label == label) is False or repr(label) == "<NA>":
-            row = next(row for row, value in enumerate(y) if value is label)
-            raise InputError(f"y has a missing label ({label}) in row {row}")
-    try:
-        found.sort()
-    except TypeError:
-        found.sort(key=str)
-    index = {label: number for number, label in enumerate(found)}
-    return np.fromiter(found, dtype=object), np.fromiter(map(index.__getitem__, y), dtype=np.intp)
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise InputError(f"y contains NaN or infinity in row {np.argmin(np.isfinite(y))}")
+    if y.dtype.kind in "fc":
+        check_classification_targets(np.repeat(np.unique(y), 2))
+    return encode_labels(y)
 
 
 def _weights(weights: Any, n_samples: int) -> Any:

@@ -1,68 +1,19 @@
 """The margin-guided classifiers, SVGDL and GEBDDL."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
-
-from rvfldl_dask._estimators import rules
-from rvfldl_dask._estimators.base import Classifier, fitted
-from rvfldl_dask._estimators.rules import AUTO, FLAG, NONE, NOT_NEGATIVE, POSITIVE, Rule, integer, one_of
-from rvfldl_dask._execution.jobs import Executor
-from rvfldl_dask._margin.model import MarginModel
-from rvfldl_dask._margin.training import Settings, train
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.scaling import SCALINGS
-from rvfldl_dask._training.source import Source
+from rvfldl_dask._estimators.base import Classifier, fact, fitted, floats
 
 
-class MarginClassifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Classifier):
+class MarginClassifier(Classifier):
     """Base of `SVGDLClassifier` and `GEBDDLClassifier`."""
 
-    _model: MarginModel
-    _rules: ClassVar[dict[str, Rule]] = {
-        "n_components": integer(1) | AUTO,
-        "lambda1": POSITIVE,
-        "lambda2": NOT_NEGATIVE,
-        "theta": POSITIVE,
-        "radius": one_of("exact", "approximate"),
-        "scaling": one_of("auto", *SCALINGS),
-        "n_axes": integer(1) | AUTO | NONE,
-        "max_iter": integer(0),
-        "tol": NOT_NEGATIVE,
-        "refit": FLAG,
-        "unit_codes": FLAG | AUTO,
-        "class_weight": rules.CLASS_WEIGHT,
-        "random_state": rules.SEED,
-    }
-
-    dictionary_ = fitted(lambda self: self._model.atoms)
-    classifier_ = fitted(lambda self: self._model.weights)
-    intercept_ = fitted(lambda self: self._model.intercept)
-    objective_history_ = fitted(lambda self: np.array(self._record["objective_history"], dtype=float))
-    n_iter_ = fitted(lambda self: len(self._record["objective_history"]) - 1)
-    n_components_ = fitted(lambda self: self._record["n_components"])
-    n_axes_ = fitted(lambda self: self._record["n_axes"])
-    n_samples_seen_ = fitted(lambda self: self._record["n_samples"])
-    scaling_ = fitted(lambda self: self._record["scaling"])
-    unit_codes_ = fitted(lambda self: self._model.unit_codes)
-    _n_features_out = n_components_
-
-    def _settings(self, seed: int) -> Settings:
-        params = self.get_params(deep=False)
-        params = {name: params[name] for name in params if name in Settings.__dataclass_fields__}
-        return Settings(**params, seed=seed)
-
-    def _train(self, source: Source, executor: Executor, checkpoint: str | None, seed: int) -> MarginModel:
-        model, facts = train(source, self._settings(seed), executor)
-        self._record.update(facts)
-        return model
-
-    def transform(self, X: Any) -> Array:
-        """The ridge codes, of shape (n_samples, n_components)."""
-        check_is_fitted(self)
-        return self._apply(self._model.encode, X)
+    dictionary_ = fitted(lambda model: model.predictor.atoms)
+    classifier_ = fitted(lambda model: model.predictor.weights)
+    intercept_ = fitted(lambda model: model.predictor.intercept)
+    objective_history_ = fact("objective_history", floats)
+    n_iter_ = fact("objective_history", lambda history: len(history) - 1)
+    n_axes_, unit_codes_ = fact("n_axes"), fact("unit_codes")
 
 
 class SVGDLClassifier(MarginClassifier):
@@ -106,6 +57,8 @@ class SVGDLClassifier(MarginClassifier):
     class_weight : dict, "balanced" or None
     random_state : int, RandomState or None
         Draws the sample from which the scaling, the axes and the first atoms come.
+    verbose : bool
+        Show the progress of training on standard error.
 
     Attributes
     ----------
@@ -135,19 +88,9 @@ class SVGDLClassifier(MarginClassifier):
         unit_codes: bool | str = "auto",
         class_weight: Any = None,
         random_state: Any = None,
+        verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.lambda1 = lambda1
-        self.lambda2 = lambda2
-        self.theta = theta
-        self.scaling = scaling
-        self.n_axes = n_axes
-        self.max_iter = max_iter
-        self.tol = tol
-        self.refit = refit
-        self.unit_codes = unit_codes
-        self.class_weight = class_weight
-        self.random_state = random_state
+        self._keep(locals())
 
 
 class GEBDDLClassifier(MarginClassifier):
@@ -170,8 +113,7 @@ class GEBDDLClassifier(MarginClassifier):
         The radius-margin product F2 F3 after the last round.
     """
 
-    radius_ = fitted(lambda self: self._record["radius"])
-    bound_ = fitted(lambda self: self._record["bound"])
+    radius_, bound_ = fact("radius"), fact("bound")
 
     def __init__(
         self,
@@ -189,17 +131,6 @@ class GEBDDLClassifier(MarginClassifier):
         unit_codes: bool | str = "auto",
         class_weight: Any = None,
         random_state: Any = None,
+        verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.radius = radius
-        self.lambda1 = lambda1
-        self.lambda2 = lambda2
-        self.theta = theta
-        self.scaling = scaling
-        self.n_axes = n_axes
-        self.max_iter = max_iter
-        self.tol = tol
-        self.refit = refit
-        self.unit_codes = unit_codes
-        self.class_weight = class_weight
-        self.random_state = random_state
+        self._keep(locals())

@@ -6,6 +6,7 @@ from typing import Any
 
 import rvfldl_dask
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._model.spec import ModelSpec
 
 _CLASSIFIER, _LEARNER = "RVFLDLClassifier", "RVFLDictionaryLearning"
 
@@ -52,18 +53,16 @@ def preset_parameters(name: str, estimator: type) -> dict[str, Any]:
     raise InputError(f"the preset {name!r} is for {' and '.join(choices)}, not {estimator.__name__}")
 
 
-def make_estimator(preset: str, params: Mapping[str, Any], labelled: bool) -> Any:
-    """The estimator for a command or a flow. Its seed is 0 unless given, so that a rerun can resume."""
+def make_spec(preset: str, params: Mapping[str, Any], labelled: bool) -> ModelSpec:
+    """The model for a command or a flow. Its seed is 0 unless given, so that a rerun can resume."""
     choices = _choices(preset)
     if not labelled and _LEARNER not in choices:
         raise InputError(f"the preset {preset!r} needs labels, and the data has none")
     kind = next(iter(choices)) if labelled else _LEARNER
-    estimator = getattr(rvfldl_dask, kind)(**choices[kind], random_state=0)
-    known = estimator.get_params()
+    known = getattr(rvfldl_dask, kind)(**choices[kind], random_state=0).get_params()
     for name in params:
         if name not in known:
             close = get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}"
             raise InputError(f"{kind} has no parameter {name!r}; {hint}")
-    estimator.set_params(**params)._check_parameters()
-    return estimator
+    return ModelSpec(kind, {**known, **params})

@@ -7,14 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 from sklearn.utils.validation import check_array
 
+from rvfldl_dask._coders.sparse.coder import SparseCoder, sparse_coder, with_fitted_cost
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._estimators.base import map_rows
-from rvfldl_dask._estimators.rules import AUTO, NONE, NOT_NEGATIVE, check_parameters, integer
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.sparse import SparseCoder, sparse_coder, with_fitted_cost
-from rvfldl_dask._training.source import ArraySource
-
-_RULES = {"max_nonzero": integer(1) | NONE, "noise": NOT_NEGATIVE | AUTO}
+from rvfldl_dask._model.applying import apply_to_matrix
+from rvfldl_dask._model.parameters import check_parameters
+from rvfldl_dask._stored import Array
 
 
 def _encode(coder: SparseCoder, factors: Array, X: Array) -> csr_array:
@@ -41,7 +38,7 @@ def sparse_encode(
     -------
     CSR array of shape (n_samples, n_components)
     """
-    check_parameters({"max_nonzero": max_nonzero, "noise": noise}, _RULES)
+    check_parameters({"max_nonzero": max_nonzero, "noise": noise})
     X = check_array(X, dtype=[np.float64, np.float32], input_name="X")
     atoms = check_array(dictionary, dtype=np.float64, input_name="dictionary")
     if atoms.shape[1] != X.shape[1]:
@@ -50,4 +47,4 @@ def sparse_encode(
     factors = np.divide(1, lengths, out=np.zeros(len(atoms)), where=lengths > 0).astype(X.dtype)
     coder = sparse_coder(atoms, max_nonzero, noise)
     coder = with_fitted_cost(coder.with_atoms(coder.atoms.astype(X.dtype)), X[:: max(1, len(X) // 256)])
-    return map_rows(partial(_encode, coder, factors), ArraySource(X))
+    return apply_to_matrix(partial(_encode, coder, factors), X)

@@ -5,20 +5,20 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dask.task_spec import DataNode
 from dask.utils import key_split
-from distributed import Client, Future, KilledWorker, as_completed
+from distributed import Client, Future, KilledWorker, as_completed, default_client, get_worker, worker_client
 
 from rvfldl_dask._errors import ClusterError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.checks import check_scheduler, check_workers
 from rvfldl_dask._execution.dask_hooks import disable_message_logs, mark_as_root
 from rvfldl_dask._execution.graph import Graph, build_graph
-from rvfldl_dask._execution.jobs import Held, Job
+from rvfldl_dask._execution.jobs import Job, Persisted
 from rvfldl_dask._execution.local import machine_memory
 from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Requirements, TaskSettings, WorkerTask
 from rvfldl_dask._execution.options import DEFAULT_TIMEOUT
@@ -38,6 +38,19 @@ def _count_finished(event: tuple[float, Any]) -> None:
         _finished[event[1]] += 1
 
 
+@contextmanager
+def active_client() -> Iterator[Client | None]:
+    """The current client, if any. A task that asks gives up its thread meanwhile, as its jobs may need it."""
+    with ExitStack() as stack:
+        client = None
+        with suppress(ValueError):
+            client = default_client()
+        with suppress(ValueError):  # outside a task
+            get_worker()
+            client = stack.enter_context(worker_client())
+        yield client
+
+
 class ClusterExecutor:
     """An `Executor` on a Dask client. Nothing is scattered, so whatever a worker loses can be made again.
 
@@ -45,7 +58,7 @@ class ClusterExecutor:
     ----------
     timeout : seconds to wait for a worker, or for the scheduler to answer
     min_workers : workers to wait for before the first job
-    planned_workers : workers that the cluster may grow to; `slots` counts them, so that they find work
+    planned_workers : workers that the cluster may grow to; `threads` counts them, so that they find work
     """
 
     def __init__(
@@ -78,7 +91,7 @@ class ClusterExecutor:
             return None
 
     @property
-    def slots(self) -> int:
+    def threads(self) -> int:
         threads = [worker["nthreads"] for worker in self._workers()]
         return max(sum(threads), min(threads) * self._planned_workers)
 
@@ -86,7 +99,7 @@ class ClusterExecutor:
     def memory(self) -> int:
         """Any job may land on any worker, so each thread counts for the smallest share of memory."""
         shares = [(w["memory_limit"] or machine_memory()) // w["nthreads"] for w in self._workers()]
-        return min(shares) * self.slots
+        return min(shares) * self.threads
 
     @property
     def worker_memory(self) -> int:
@@ -98,20 +111,20 @@ class ClusterExecutor:
         self._requirements = Requirements(__version__, addresses)
         check_workers(self.watchdog, self._requirements)
 
-    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
+    def run(self, jobs: Sequence[Job | Persisted], label: str = "") -> list[Any]:
         with self._submitted(jobs, label) as (futures, on_tick):
             return self._gather(futures, on_tick)
 
-    def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
+    def persist(self, jobs: Sequence[Job], label: str = "") -> list[Persisted]:
         with self._submitted(jobs, label) as (futures, on_tick):
             self._await(lambda: self._finish(futures), on_tick)
-            return [Held(Future(future.key, self.client)) for future in futures]
+            return [Persisted(Future(future.key, self.client)) for future in futures]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
         all_cores = total is not None and self._use_all_cores(total)
         settings = TaskSettings(self._requirements, self._in_process, all_cores=all_cores)
         window: deque[Future] = deque()
-        shared: dict[Held, Held] = {}
+        shared: dict[Persisted, Persisted] = {}
 
         def oldest() -> Any:
             [result] = self._gather([window[0]])
@@ -126,7 +139,7 @@ class ClusterExecutor:
                     graph = self._graph([self._share(job, earlier, shared)], settings)
                     _mark_root_tasks(graph, {held.value.key for held in shared.values()})
                     window.extend(self._submit(graph))
-                    if len(window) > 2 * self.slots:
+                    if len(window) > 2 * self.threads:
                         yield oldest()
                 while window:
                     yield oldest()
@@ -141,23 +154,25 @@ class ClusterExecutor:
 
     def _use_all_cores(self, n_jobs: int) -> bool:
         """Whether the cores are better spent on one job at a time."""
-        return self._in_process and n_jobs < self.slots
+        return self._in_process and n_jobs < self.threads
 
     def _blas_limit(self, settings: TaskSettings) -> AbstractContextManager[None]:
         """The limit for an in-process worker. Only this thread can set it within a limit of the caller's."""
         return single_threaded_blas() if self._in_process and not settings.all_cores else nullcontext()
 
-    def _share(self, node: Any, earlier: dict[Held, Held], shared: dict[Held, Held]) -> Any:
+    def _share(
+        self, node: Any, earlier: dict[Persisted, Persisted], shared: dict[Persisted, Persisted]
+    ) -> Any:
         """Swap held values for futures, so that what consecutive jobs of a stream share is sent once."""
         if isinstance(node, Job):
             return replace(node, args=tuple(self._share(arg, earlier, shared) for arg in node.args))
-        if not isinstance(node, Held) or isinstance(node.value, Future):
+        if not isinstance(node, Persisted) or isinstance(node.value, Future):
             return node
         if node not in shared:
-            shared[node] = earlier.get(node) or Held(self._submit(build_graph([node]))[0])
+            shared[node] = earlier.get(node) or Persisted(self._submit(build_graph([node]))[0])
         return shared[node]
 
-    def _graph(self, jobs: Sequence[Job | Held], settings: TaskSettings) -> Graph:
+    def _graph(self, jobs: Sequence[Job | Persisted], settings: TaskSettings) -> Graph:
         return build_graph(jobs, (Future,), lambda function: WorkerTask(function, settings))
 
     def _submit(self, graph: Graph) -> list[Future]:
@@ -169,7 +184,7 @@ class ClusterExecutor:
 
     @contextmanager
     def _submitted(
-        self, jobs: Sequence[Job | Held], label: str
+        self, jobs: Sequence[Job | Persisted], label: str
     ) -> Iterator[tuple[list[Future], Callable[[], None]]]:
         """Submit one graph; give its roots, and a function that moves the bar. Leaving releases them."""
         bar = uuid.uuid4().hex

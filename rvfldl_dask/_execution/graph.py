@@ -8,7 +8,7 @@ from typing import Any
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from rvfldl_dask._execution.jobs import Chunk, Held, Job
+from rvfldl_dask._execution.jobs import Chunk, Job, Persisted
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Graph:
 
 
 def build_graph(
-    roots: Sequence[Job | Held],
+    roots: Sequence[Job | Persisted],
     future_types: tuple[type, ...] = (),
     wrap: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function,
 ) -> Graph:
@@ -46,7 +46,7 @@ class _Builder:
         self._merged: set[int] = set()
 
     def refer(self, node: Any) -> Any:
-        if not isinstance(node, Job | Held | Chunk):
+        if not isinstance(node, Job | Persisted | Chunk):
             return node
         if id(node) not in self._references:
             self._references[id(node)] = self._add(node)
@@ -56,14 +56,14 @@ class _Builder:
         self._counts[name] += 1
         return (f"{name}-{self._token}", *tags, self._counts[name])
 
-    def _add(self, node: Job | Held | Chunk) -> Any:
+    def _add(self, node: Job | Persisted | Chunk) -> Any:
         graph = self.graph
         if isinstance(node, Chunk):
             if id(node.graph) not in self._merged:
                 self._merged.add(id(node.graph))
                 graph.tasks.update(node.graph)
             return TaskRef(node.key)
-        if isinstance(node, Held):
+        if isinstance(node, Persisted):
             if isinstance(node.value, self._future_types):
                 return node.value
             key = self._new_key(node.name)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A call of `function(*args)`. An argument that is a `Job`, `Held` or `Chunk` stands for its value.
+    """A call of `function(*args)`. An argument that is a `Job`, `Persisted` or `Chunk` stands for its value.
 
     A job may run twice, so it never changes its arguments. `name` is the stage in hyphenated words, as the
     dashboard shows it; `tags` tell the jobs of one stage apart, such as ("run 2", "fold 1").
@@ -22,10 +22,10 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class Persisted:
     """A value that jobs share. It enters a graph once, however many jobs take it.
 
-    `Executor.hold` returns these for results that stay on the workers.
+    `Executor.persist` returns these for results that stay on the workers.
     """
 
     value: Any
@@ -44,21 +44,21 @@ class Executor(Protocol):
     """Runs jobs. `label` names the work on a progress bar; without one there is no bar."""
 
     @property
-    def slots(self) -> int:
+    def threads(self) -> int:
         """How many jobs run at once."""
 
     @property
     def memory(self) -> int:
-        """Bytes that all slots together may use."""
+        """Bytes that all threads together may use."""
 
     @property
     def worker_memory(self) -> int:
         """Bytes that the smallest worker may use, and so the most that one job can count on."""
 
-    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
+    def run(self, jobs: Sequence[Job | Persisted], label: str = "") -> list[Any]:
         """Compute the jobs as one graph and bring their results here."""
 
-    def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
+    def persist(self, jobs: Sequence[Job], label: str = "") -> list[Persisted]:
         """Compute the jobs as one graph and leave their results where they are, for later jobs.
 
         A result lost with its worker is computed again from the jobs that made it.
@@ -78,7 +78,7 @@ def add_all(*parts: Any) -> Any:
     return reduce(operator.add, parts)
 
 
-def tree_sum(name: str, parts: Sequence[Job | Held], tags: tuple[str, ...] = (), fan_in: int = 2) -> Job:
+def tree_sum(name: str, parts: Sequence[Job | Persisted], tags: tuple[str, ...] = (), fan_in: int = 2) -> Job:
     """Add results in a tree of fixed shape, so that the rounding does not depend on timing."""
     level = list(parts)
     while len(level) > 1 or not isinstance(level[0], Job):
@@ -88,3 +88,10 @@ def tree_sum(name: str, parts: Sequence[Job | Held], tags: tuple[str, ...] = (),
             for group in groups
         ]
     return level[0]
+
+
+def mapping_on(executor: Executor) -> Callable[[Any, Sequence[Any]], list[Any]]:
+    """A function like `map` that runs on an executor, as `ingest` takes one."""
+    return lambda function, items: executor.run(
+        [job("ingest-files", function, item) for item in items], "Ingesting"
+    )

@@ -12,7 +12,7 @@ from dask.local import get_async, get_sync
 
 from rvfldl_dask._execution.blas import available_threads, single_threaded_blas
 from rvfldl_dask._execution.graph import build_graph
-from rvfldl_dask._execution.jobs import Held, Job
+from rvfldl_dask._execution.jobs import Job, Persisted
 from rvfldl_dask._execution.progress import Progress, no_progress
 
 
@@ -30,7 +30,7 @@ class LocalExecutor:
 
     def __init__(self, progress: Progress = no_progress) -> None:
         self.progress = progress
-        self.slots = available_threads()
+        self.threads = available_threads()
 
     @property
     def memory(self) -> int:
@@ -40,22 +40,22 @@ class LocalExecutor:
     def worker_memory(self) -> int:
         return self.memory
 
-    def hold(self, jobs: Sequence[Job], label: str = "") -> list[Held]:
-        return [Held(value) for value in self.run(jobs, label)]
+    def persist(self, jobs: Sequence[Job], label: str = "") -> list[Persisted]:
+        return [Persisted(value) for value in self.run(jobs, label)]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
         waiting = iter(jobs)
         with self.progress(label, total) as advance:
-            while batch := list(islice(waiting, 2 * self.slots)):
+            while batch := list(islice(waiting, 2 * self.threads)):
                 yield from self.run(batch)
                 advance(len(batch))
 
-    def run(self, jobs: Sequence[Job | Held], label: str = "") -> list[Any]:
+    def run(self, jobs: Sequence[Job | Persisted], label: str = "") -> list[Any]:
         graph = build_graph(jobs)
         with self.progress(label, len(graph.job_keys)) as advance:
             posttask = [(None, None, None, lambda key, *_: advance(key in graph.job_keys), None)]
-            if self.slots == 1 or graph.width < self.slots:
+            if self.threads == 1 or graph.width < self.threads:
                 return list(get_sync(graph.tasks, graph.outputs, callbacks=posttask))
-            with single_threaded_blas(), ThreadPoolExecutor(self.slots) as pool:
-                results = get_async(pool.submit, self.slots, graph.tasks, graph.outputs, callbacks=posttask)
+            with single_threaded_blas(), ThreadPoolExecutor(self.threads) as pool:
+                results = get_async(pool.submit, self.threads, graph.tasks, graph.outputs, callbacks=posttask)
             return list(results)

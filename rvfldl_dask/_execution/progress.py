@@ -1,5 +1,6 @@
 """Progress bars for long work, on standard error."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,3 +23,17 @@ def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], obje
     interval = 0.2 if sys.stderr.isatty() else 30
     with tqdm(desc=label, total=total, unit="", delay=1, mininterval=interval, disable=not label) as bar:
         yield bar.update
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    """Show the package's log, down to its progress messages."""
+    logger, handler = logging.getLogger("rvfldl_dask"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

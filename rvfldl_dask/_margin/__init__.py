@@ -1,4 +1,4 @@
 """SVGDL and GEBDDL: a dictionary, codes and SVMs learned together.
 
-`solver` and `training` arrange jobs; the other modules are maths on numpy blocks.
+`solver` and `method` arrange jobs; the other modules are maths on numpy blocks.
 """

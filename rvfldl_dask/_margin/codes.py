@@ -1,4 +1,4 @@
-"""The codes' step: with all else fixed, lower F1 + margin_price F3 + radius_price F2 row by row.
+"""The codes' step: with all else fixed, lower F1 + margin_multiplier F3 + radius_multiplier F2 row by row.
 
 For SVGDL that is the objective itself. For GEBDDL it is the objective with the product F2 F3 linearised.
 """
@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._margin.dictionary import Dictionary
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
-from rvfldl_dask._margin.svm import Machines
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._margin.svm import SVMs
+from rvfldl_dask._stored import Array
 
 _CACHED_ROWS = 1024
 
@@ -22,17 +22,17 @@ class Terms:
     """The three terms as functions of the codes, and the objective's slopes in F3 and F2."""
 
     dictionary: Dictionary
-    machines: Machines
+    svms: SVMs
     ball: EnclosingBall | MeanBall | None
-    margin_price: float
-    radius_price: float
+    margin_multiplier: float
+    radius_multiplier: float
 
     def code_gradient(self, rows: Array, codes: Block) -> Array:
         """The objective's gradient in each code, for a row of weight 1."""
         slope = self.dictionary.code_gradient(rows, codes.X)
-        slope += self.margin_price * self.machines.code_gradient(codes)
+        slope += self.margin_multiplier * self.svms.code_gradient(codes)
         if self.ball is not None:
-            slope += self.radius_price * self.ball.code_gradient(codes.X)
+            slope += self.radius_multiplier * self.ball.code_gradient(codes.X)
         return slope
 
 
@@ -51,11 +51,11 @@ class CodeStep:
 
     @classmethod
     def of(cls, terms: Terms) -> "CodeStep":
-        bound = terms.dictionary.code_curvature() + terms.margin_price * terms.machines.code_curvature()
+        bound = terms.dictionary.code_curvature() + terms.margin_multiplier * terms.svms.code_curvature()
         curvatures, axes = np.linalg.eigh(bound)
         curvatures = np.maximum(curvatures, terms.dictionary.lambda1)
         if isinstance(terms.ball, MeanBall):
-            curvatures += terms.radius_price / terms.ball.mass
+            curvatures += terms.radius_multiplier / terms.ball.mass
         return cls(terms, axes, curvatures)
 
     @cached_property
@@ -71,7 +71,7 @@ class CodeStep:
         new = codes.X - replace(self.terms, ball=None).code_gradient(rows, codes) @ self._inverse_hessian
         outside = np.flatnonzero(ball.beta(new))
         offsets = (new[outside] - ball.centre) @ self.axes
-        moved = ball.pull_in(offsets, self.curvatures, self.terms.radius_price)
+        moved = ball.pull_in(offsets, self.curvatures, self.terms.radius_multiplier)
         new[outside] = ball.centre + moved @ self.axes.T
         return new
 

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from rvfldl_dask._data.scaling import Scaler, unit_rows
 from rvfldl_dask._margin.dictionary import Dictionary
-from rvfldl_dask._maths.parts import Array, stored
-from rvfldl_dask._maths.scaling import Scaler, unit_rows
+from rvfldl_dask._stored import Array, stored
 
 
 @stored("margin-model")
@@ -28,8 +28,11 @@ class MarginModel:
     lambda1: float
     weights: Array
     intercept: Array
-    temperature: float
     unit_codes: bool = False
+
+    @property
+    def n_components(self) -> int:
+        return len(self.atoms)
 
     @cached_property
     def _ridge_map(self) -> Array:

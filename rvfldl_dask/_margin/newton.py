@@ -12,9 +12,9 @@ from typing import Protocol
 
 import numpy as np
 
-from rvfldl_dask._maths.lapack import solve_nearly_positive
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._linalg.lapack import solve_nearly_positive
+from rvfldl_dask._stored import Array
 
 # A Newton step falls short while rows are leaving the margin, so the search looks beyond it.
 _LONGEST_STEP = 4.0
@@ -24,10 +24,10 @@ MOST_STEPS = 500
 
 
 class Problems(Protocol):
-    """Several such problems on the same codes. `planes` has a row (w, b) for each."""
+    """Several such problems on the same codes. `coefficients` has a row (w, b) for each."""
 
     @property
-    def planes(self) -> Array: ...
+    def coefficients(self) -> Array: ...
 
     @property
     def cost(self) -> float: ...
@@ -38,13 +38,13 @@ class Problems(Protocol):
     @property
     def offset(self) -> float: ...
 
-    def shortfalls(self, codes: Block) -> tuple[Array, Array]:
+    def slacks(self, codes: Block) -> tuple[Array, Array]:
         """m - t (w.s + b) and t, both of shape (problems, rows)."""
 
 
-def heights(planes: Array, codes: Array) -> Array:
-    """w.s + b, of shape (planes, rows)."""
-    return planes[:, :-1] @ codes.T + planes[:, -1:]
+def decision_values(coefficients: Array, codes: Array) -> Array:
+    """w.s + b, of shape (coefficients, rows)."""
+    return coefficients[:, :-1] @ codes.T + coefficients[:, -1:]
 
 
 @dataclass(frozen=True)
@@ -104,29 +104,29 @@ class Curvature:
 
 def curvature(problems: Problems, codes: Block) -> Curvature:
     """Only the rows that fall short count, and near the solution they are few."""
-    shortfalls, signs = problems.shortfalls(codes)
-    pull, scatters = np.empty_like(problems.planes), []
-    for index, (shortfall, sign) in enumerate(zip(shortfalls, signs, strict=True)):
-        active = np.flatnonzero(shortfall > 0)
+    slacks, signs = problems.slacks(codes)
+    pull, scatters = np.empty_like(problems.coefficients), []
+    for index, (slack, sign) in enumerate(zip(slacks, signs, strict=True)):
+        active = np.flatnonzero(slack > 0)
         roots = np.sqrt(codes.weights[active])
         rows = np.empty((len(active), pull.shape[1]))
         np.multiply(codes.X[active], roots[:, None], out=rows[:, :-1])
         rows[:, -1] = roots
-        pull[index] = (roots * shortfall[active] * sign[active]) @ rows
+        pull[index] = (roots * slack[active] * sign[active]) @ rows
         scatters.append(_Scatter.of(rows))
     return Curvature(pull, scatters)
 
 
 def gradient(problems: Problems, sums: Curvature) -> Array:
     """Each problem's gradient in (w, b)."""
-    penalty = 2 * problems.planes
+    penalty = 2 * problems.coefficients
     penalty[:, -1] = problems.tilt
     return penalty - 2 * problems.cost * sums.pull
 
 
 def directions(problems: Problems, sums: Curvature) -> Array:
     """Each problem's Newton step. Where no row falls short there is none, and the origin lies downhill."""
-    parts = zip(problems.planes, sums.scatters, gradient(problems, sums), strict=True)
+    parts = zip(problems.coefficients, sums.scatters, gradient(problems, sums), strict=True)
     return np.array(
         [-plane if rows.empty else rows.solve(problems.cost, -slope / 2) for plane, rows, slope in parts]
     )
@@ -152,12 +152,12 @@ class Profile:
 
 def profile(problems: Problems, steps: Array, codes: Block) -> Profile:
     """How these rows' loss changes along `steps`."""
-    shortfalls, signs = problems.shortfalls(codes)
-    falls = signs * heights(steps, codes.X)
+    slacks, signs = problems.slacks(codes)
+    falls = signs * decision_values(steps, codes.X)
     # All problems at once: many small calls would have the threads queue for the GIL.
-    counted = np.flatnonzero((shortfalls > 0) | (shortfalls > _LONGEST_STEP * falls))
+    counted = np.flatnonzero((slacks > 0) | (slacks > _LONGEST_STEP * falls))
     owners, rows = np.divmod(counted, len(codes))
-    u, v = shortfalls.ravel()[counted], falls.ravel()[counted]
+    u, v = slacks.ravel()[counted], falls.ravel()[counted]
     before, after = u > 0, u > _LONGEST_STEP * v
     terms = codes.weights[rows] * np.array([u * u, u * v, v * v])
     start = np.column_stack([np.bincount(owners, term * before, len(steps)) for term in terms])
@@ -168,9 +168,9 @@ def profile(problems: Problems, steps: Array, codes: Block) -> Profile:
 
 @dataclass(frozen=True)
 class Advance:
-    """The planes after a step, their values, and about how far above its minimum each may still be."""
+    """The coefficients after a step, their values, and about how far above its minimum each may still be."""
 
-    planes: Array
+    coefficients: Array
     values: Array
     gaps: Array
 
@@ -184,7 +184,7 @@ def advance(problems: Problems, steps: Array, line: Profile, floor: float = 0.0)
     `floor` is known to lie below the minimum, so a step that comes down to it needs no other to confirm it.
     """
     found = []
-    for plane, step, start, kinks in zip(problems.planes, steps, line.start, line.kinks, strict=True):
+    for plane, step, start, kinks in zip(problems.coefficients, steps, line.start, line.kinks, strict=True):
         w, dw = plane[:-1], step[:-1]
         penalty = (
             w @ w + problems.tilt * plane[-1] + problems.offset,

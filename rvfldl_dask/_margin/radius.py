@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rvfldl_dask._margin.dictionary import CodeSums
-from rvfldl_dask._margin.newton import heights
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._linalg.sums import Sums
+from rvfldl_dask._margin.newton import decision_values
+from rvfldl_dask._stored import Array
 
 
 def _squares(rows: Array) -> Array:
@@ -32,17 +32,17 @@ class EnclosingBall:
     `mass` is the rows' total weight.
     """
 
-    planes: Array
+    coefficients: Array
     theta: float
     mass: float
     tilt = 2.0
 
     @classmethod
-    def around(cls, sums: CodeSums, theta: float) -> "EnclosingBall":
+    def around(cls, sums: Sums, theta: float) -> "EnclosingBall":
         """A first guess: at the centroid, through the codes' mean squared distance."""
-        centre = sums.total / sums.mass
-        level = np.trace(sums.gram) / sums.mass - centre @ centre
-        return cls(np.append(centre, (level - centre @ centre) / 2)[None], theta, sums.mass)
+        centre = sums.mean
+        level = np.trace(sums.square) / sums.weight - centre @ centre
+        return cls(np.append(centre, (level - centre @ centre) / 2)[None], theta, sums.weight)
 
     @property
     def cost(self) -> float:
@@ -54,17 +54,17 @@ class EnclosingBall:
 
     @property
     def centre(self) -> Array:
-        return self.planes[0, :-1]
+        return self.coefficients[0, :-1]
 
     @property
     def level(self) -> float:
-        return 2 * self.planes[0, -1] + self.centre @ self.centre
+        return 2 * self.coefficients[0, -1] + self.centre @ self.centre
 
     def __getitem__(self, which: Array) -> "EnclosingBall":
-        return replace(self, planes=self.planes[which])
+        return replace(self, coefficients=self.coefficients[which])
 
-    def shortfalls(self, codes: Block) -> tuple[Array, Array]:
-        return _squares(codes.X) / 2 - heights(self.planes, codes.X), np.ones((1, len(codes)))
+    def slacks(self, codes: Block) -> tuple[Array, Array]:
+        return _squares(codes.X) / 2 - decision_values(self.coefficients, codes.X), np.ones((1, len(codes)))
 
     def beta(self, codes: Array) -> Array:
         """Each row's weight in eq. 47."""
@@ -74,18 +74,18 @@ class EnclosingBall:
         """The gradient of F2 in each code, for a row of weight 1 (eq. 50, corrected)."""
         return 2 * self.beta(codes)[:, None] * (codes - self.centre)
 
-    def pull_in(self, offsets: Array, curvatures: Array, price: float) -> Array:
-        """For each row o of `offsets`, the z that minimises sum curvatures (z - o)^2 + price F2(c + z).
+    def pull_in(self, offsets: Array, curvatures: Array, multiplier: float) -> Array:
+        """For each row o of `offsets`, the z that minimises sum curvatures (z - o)^2 + multiplier F2(c + z).
 
-        That is z = o curvatures / (curvatures + price beta), with beta such that it is z's own. Newton's
+        That is z = o curvatures / (curvatures + multiplier beta), with beta such that it is z's own. Newton's
         method finds beta from below, because the equation is convex.
         """
         beta = np.zeros((len(offsets), 1))
         for _ in range(100):
-            stiffness = curvatures + price * beta
+            stiffness = curvatures + multiplier * beta
             moved = offsets * (curvatures / stiffness)
             excess = np.maximum(_squares(moved) - self.level - beta[:, 0] / self.theta, 0)
-            step = excess / (2 * price * (moved * moved / stiffness).sum(axis=1) + 1 / self.theta)
+            step = excess / (2 * multiplier * (moved * moved / stiffness).sum(axis=1) + 1 / self.theta)
             if not (step > 1e-12 * beta[:, 0]).any():
                 break
             beta[:, 0] += step
@@ -101,10 +101,12 @@ class MeanBall:
     mass: float
 
     @classmethod
-    def around(cls, sums: CodeSums, theta: float) -> "MeanBall":
-        centre = sums.total / sums.mass
-        spread = max(np.trace(sums.gram) / sums.mass - centre @ centre, 0)
-        return cls(centre, spread + _kernel_offset(theta, sums.mass) - 1 / (2 * theta * sums.mass), sums.mass)
+    def around(cls, sums: Sums, theta: float) -> "MeanBall":
+        centre = sums.mean
+        spread = max(np.trace(sums.square) / sums.weight - centre @ centre, 0)
+        return cls(
+            centre, spread + _kernel_offset(theta, sums.weight) - 1 / (2 * theta * sums.weight), sums.weight
+        )
 
     def code_gradient(self, codes: Array) -> Array:
         """The gradient of F2 in each code, for a row of weight 1."""

@@ -1,42 +1,43 @@
-"""The rounds of SVGDL and GEBDDL, as jobs over spans of rows whose codes stay where they are made."""
+"""The rounds of SVGDL and GEBDDL, as jobs over partitions of rows whose codes stay where they are made."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rvfldl_dask._execution.jobs import Executor, Held, Job, job, tree_sum
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job, tree_sum
+from rvfldl_dask._linalg.sums import Sums
 from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
-from rvfldl_dask._margin.dictionary import CodeSums, Dictionary, code_sums, ridge_codes
+from rvfldl_dask._margin.dictionary import Dictionary, code_sums, ridge_codes
 from rvfldl_dask._margin.newton import ROUGH
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
-from rvfldl_dask._margin.search import RadiusSearch, Search, finish
-from rvfldl_dask._margin.svm import Machines
-from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._margin.search import NewtonSearch, RadiusSearch, finish
+from rvfldl_dask._margin.svm import SVMs
+from rvfldl_dask._stored import Array
 
-# Within a round the machines need only improve, and one step nearly always keeps up with the codes,
+# Within a round the svms need only improve, and one step nearly always keeps up with the codes,
 # whereas the radius has to be the true one.
 _KEEPING_UP, _TRUE_RADIUS = 0.5, 1e-6
 _CODE_STEP_LENGTHS = (1, 1 / 4, 1 / 16, 1 / 64)
 
 
-def hold_ridge_codes(
-    ridge_map: Array, rows: Sequence[Job | Held], executor: Executor, unit: bool = False
-) -> list[Held]:
+def persist_ridge_codes(
+    ridge_map: Array, rows: Sequence[Job | Persisted], executor: Executor, unit: bool = False
+) -> list[Persisted]:
     """Code the rows as new samples would be."""
-    shared = Held(ridge_map, "dictionary")
-    return executor.hold([job("ridge-codes", ridge_codes, shared, span, unit) for span in rows])
+    shared = Persisted(ridge_map, "dictionary")
+    return executor.persist([job("ridge-codes", ridge_codes, shared, partition, unit) for partition in rows])
 
 
 @dataclass(frozen=True)
-class State:
+class Iterate:
     """The variables after a round, and the objective's `value`.
 
     `margin` is F3. `factor` is what multiplies it beside lambda2: F2 for GEBDDL, and 2 for SVGDL.
     """
 
     dictionary: Dictionary
-    codes: Sequence[Held]
-    sums: CodeSums
-    machines: Machines
+    codes: Sequence[Persisted]
+    sums: Sums
+    svms: SVMs
     ball: EnclosingBall | MeanBall | None
     margin: float
     factor: float
@@ -52,57 +53,59 @@ class Solver:
 
     lambda2: float
     radius: str | None
-    rows: Sequence[Held]
+    rows: Sequence[Persisted]
     executor: Executor
 
-    def rounds(self, dictionary: Dictionary, machines: Machines) -> Iterator[State]:
+    def rounds(self, dictionary: Dictionary, svms: SVMs) -> Iterator[Iterate]:
         """Yield the state on ridge codes, then after each round, for as long as a round can lower it."""
-        codes = hold_ridge_codes(dictionary.ridge_map(), self.rows, self.executor)
-        state: State | None = self._settle(dictionary, codes, machines, None, ROUGH)
+        codes = persist_ridge_codes(dictionary.ridge_map(), self.rows, self.executor)
+        state: Iterate | None = self._settle(dictionary, codes, svms, None, ROUGH)
         del codes
         while state is not None:
             yield state
             state = self._round(state)
 
-    def _round(self, state: State) -> State | None:
+    def _round(self, state: Iterate) -> Iterate | None:
         dictionary = state.dictionary.refitted(state.sums)
-        prices = self.lambda2 * state.factor, self.lambda2 * state.margin
-        step = CodeStep.of(Terms(dictionary, state.machines, state.ball, *prices))
+        multipliers = self.lambda2 * state.factor, self.lambda2 * state.margin
+        step = CodeStep.of(Terms(dictionary, state.svms, state.ball, *multipliers))
         # The step lowers the linearised product, which may overshoot the product itself.
         for length in _CODE_STEP_LENGTHS:
-            shared = Held(replace(step, length=length), "code-step")
+            shared = Persisted(replace(step, length=length), "code-step")
             pairs = zip(self.rows, state.codes, strict=True)
-            codes = self.executor.hold([job("step-codes", step_codes, shared, *pair) for pair in pairs])
-            after = self._settle(dictionary, codes, state.machines, state.ball, _KEEPING_UP)
+            codes = self.executor.persist([job("step-codes", step_codes, shared, *pair) for pair in pairs])
+            after = self._settle(dictionary, codes, state.svms, state.ball, _KEEPING_UP)
             if after.value <= state.value:
                 return after
-            if after.value <= state.value + 1e-12 * state.sums.energy:  # rounding: the minimum is reached
+            if (
+                after.value <= state.value + 1e-12 * state.sums.total_energy
+            ):  # rounding: the minimum is reached
                 break
         return None
 
     def _settle(
         self,
         dictionary: Dictionary,
-        codes: Sequence[Held],
-        machines: Machines,
+        codes: Sequence[Persisted],
+        svms: SVMs,
         ball: EnclosingBall | MeanBall | None,
         tolerance: float,
-    ) -> State:
-        """Fit the machines and the ball to new codes."""
+    ) -> Iterate:
+        """Fit the svms and the ball to new codes."""
         parts = [job("sum-codes", code_sums, *pair) for pair in zip(self.rows, codes, strict=True)]
         [sums] = self.executor.run([tree_sum("add-code-sums", parts, fan_in=8)])
-        svm = Search("svm", machines, tolerance)
+        svm = NewtonSearch("svm", svms, tolerance)
         if self.radius == "exact":
-            ball = ball if isinstance(ball, EnclosingBall) else EnclosingBall.around(sums, machines.cost)
+            ball = ball if isinstance(ball, EnclosingBall) else EnclosingBall.around(sums, svms.cost)
             enclosing = RadiusSearch("radius", ball, _TRUE_RADIUS)
             finish([svm, enclosing], codes, self.executor)
-            ball, factor = replace(ball, planes=enclosing.planes), float(enclosing.values[0])
+            ball, factor = replace(ball, coefficients=enclosing.coefficients), float(enclosing.values[0])
         else:
             finish([svm], codes, self.executor)
-            ball = MeanBall.around(sums, machines.cost) if self.radius else None
+            ball = MeanBall.around(sums, svms.cost) if self.radius else None
             factor = ball.squared_radius if ball else 2.0
         margin = float(svm.values.sum())
         value = dictionary.value(sums) + self.lambda2 * factor * margin
-        return State(
-            dictionary, codes, sums, replace(machines, planes=svm.planes), ball, margin, factor, value
+        return Iterate(
+            dictionary, codes, sums, replace(svms, coefficients=svm.coefficients), ball, margin, factor, value
         )

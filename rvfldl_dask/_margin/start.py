@@ -1,54 +1,47 @@
-"""The pilot sample, and the axes and first atoms that come from it."""
+"""What comes from the sample before the rounds: the projection on principal axes, and the first atoms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import Block, Span
-from rvfldl_dask._maths.sample import Lottery, Sample, lowest
-from rvfldl_dask._maths.scaling import unit_rows
+from rvfldl_dask._data.blocks import Block, Partition, join
+from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.scaling import Scaler, unit_rows
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Task
 
 
 @dataclass(frozen=True)
-class Survey:
-    """A sample of each class, so that a rare one still gets atoms, and each class's total weight."""
+class Projection:
+    """`axes` has orthonormal rows, of shape (p, d); None keeps every feature. `width` is p, or d."""
 
-    samples: dict[int, Sample]
-    masses: Array
+    scaler: Scaler
+    axes: Array | None
+    width: int
 
-    def __add__(self, other: "Survey") -> "Survey":
-        both = {
-            label: self.samples[label] + other.samples[label]
-            for label in self.samples.keys() & other.samples.keys()
-        }
-        return Survey({**self.samples, **other.samples, **both}, self.masses + other.masses)
+    def coordinates(self, scaled: Array) -> Array:
+        return scaled if self.axes is None else scaled @ self.axes.T
 
-    def pilot(self, class_weights: Array) -> Block:
-        """The samples in seeded order, weighted so that the classes have the shares that they have in all."""
-        kept = {label: part for label, part in sorted(self.samples.items()) if class_weights[label] > 0}
-        drawn = {label: part.rows.weights.sum() for label, part in kept.items()}
-        share = sum(drawn.values()) / self.masses[list(kept)].sum()
-        wanted = share * self.masses * class_weights
-        parts = [part.scaled(wanted[label] / drawn[label]) for label, part in kept.items()]
-        return lowest(sum(map(len, parts)), parts).rows
+    def restore(self, coordinates: Array) -> Array:
+        return coordinates if self.axes is None else coordinates @ self.axes
 
 
-def survey(lottery: Lottery, n_classes: int, per_class: int, span: Span) -> Survey:
-    """Survey one span."""
-    samples: dict[int, Sample] = {}
-    masses = np.zeros(n_classes)
-    for block in span.blocks():
-        assert block.labels is not None
-        masses += np.bincount(block.labels, block.weights, n_classes)
-        tickets = lottery.tickets(block.X)
-        for label in np.unique(block.labels[block.weights > 0]).tolist():
-            earlier = [samples[label]] if label in samples else []
-            drawn = (block.labels == label) & (block.weights > 0)
-            if earlier and len(earlier[0]) == per_class:
-                drawn &= tickets <= earlier[0].tickets[-1]
-            samples[label] = lowest(per_class, [*earlier, Sample(per_class, tickets[drawn], block[drawn])])
-    return Survey(samples, masses)
+def project(partition: Partition, projection: Projection, task: Task) -> Block:
+    """A partition's rows of positive weight as the rounds see them, in one block, which may be empty."""
+    parts = [Block(np.empty((0, projection.width)), np.empty(0, np.intp), np.empty(0))]
+    for block in partition.blocks():
+        block = task.weighted(block).weighing()
+        parts.append(replace(block, X=projection.coordinates(projection.scaler.apply(block.X))))
+    return join(parts)
+
+
+def reweighted(sampled: SampledRows, task: Task) -> Block:
+    """A sample of each class, weighted so that the classes have the shares that they have in all rows."""
+    rows, totals = task.weighted(sampled.sample.rows).weighing(), sampled.class_totals
+    assert rows.labels is not None and sampled.sample.rows.labels is not None
+    drawn = np.bincount(sampled.sample.rows.labels, sampled.sample.rows.weights, len(totals))
+    kept = np.unique(rows.labels)
+    return rows.weighted(drawn[kept].sum() / totals[kept].sum() * totals[rows.labels] / drawn[rows.labels])
 
 
 def principal_directions(rows: Block, count: int) -> Array:
@@ -66,11 +59,13 @@ def principal_directions(rows: Block, count: int) -> Array:
     return found * (signs / np.linalg.norm(found, axis=1))[:, None]
 
 
-def first_atoms(pilot: Block, count: int, rng: np.random.Generator) -> Array:
+def first_atoms(sample: Block, count: int, rng: np.random.Generator) -> Array:
     """Each class's leading principal directions, dealt out in turn; once they run out, blends of rows."""
-    assert pilot.labels is not None
-    found = [principal_directions(pilot[pilot.labels == label], count) for label in np.unique(pilot.labels)]
+    assert sample.labels is not None
+    found = [
+        principal_directions(sample[sample.labels == label], count) for label in np.unique(sample.labels)
+    ]
     ranks = np.concatenate([np.arange(len(directions)) for directions in found])
     atoms = np.concatenate(found)[np.sort(np.argsort(ranks, kind="stable")[:count])]
-    blends = rng.standard_normal((count - len(atoms), len(pilot))) @ pilot.X
+    blends = rng.standard_normal((count - len(atoms), len(sample))) @ sample.X
     return np.concatenate([atoms, unit_rows(blends)])

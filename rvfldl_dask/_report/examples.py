@@ -4,30 +4,28 @@ from math import isqrt
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import Block, block_rows
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.sampling import SampleSize, ranks_in_class, sample_rows
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.rows import Block, block_rows
-from rvfldl_dask._maths.sample import Lottery
-from rvfldl_dask._training.source import Portions, Source
-from rvfldl_dask._training.survey import survey
+from rvfldl_dask._stored import Array
 
 _SAMPLE_ROWS = 1000
 _SHORTEST_SIDE = 8
 
 
-def draw_sample(source: Source, executor: Executor) -> Block | None:
+def draw_sample(source: Source, executor: Executor) -> Block:
     """Rows drawn from the whole source, in random order; the same ones every time."""
     size = min(_SAMPLE_ROWS, block_rows(source.n_features))
-    n_classes = 0 if source.classes is None else len(source.classes)
-    sample = survey(Portions(((source, 1.0),)), Lottery(0, exact=True), size, n_classes, executor).sample
-    return None if sample is None else sample.rows
+    return sample_rows(source, RowHasher(0, exact=True), SampleSize(size), executor).sample.rows
 
 
 def varied(rows: Block, count: int) -> Block:
     """`count` rows of as many classes as possible, sorted by class."""
     if rows.labels is None:
         return rows[:count]
-    earlier = np.tril(rows.labels[:, None] == rows.labels, -1).sum(axis=1)
+    earlier = ranks_in_class(rows.labels)
     chosen = np.argsort(earlier, kind="stable")[:count]
     return rows[chosen[np.argsort(rows.labels[chosen], kind="stable")]]
 

@@ -7,18 +7,20 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._margin.model import MarginModel
-from rvfldl_dask._maths.parts import Array
-from rvfldl_dask._maths.patches import PatchCoder
-from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._report import charts
 from rvfldl_dask._report.examples import draw_sample, guess_image_shape, varied
 from rvfldl_dask._report.pictures import Painter, Picture, image, signed_levels
-from rvfldl_dask._training.source import Source, StoreSource
+from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Predictor
+from rvfldl_dask._tasks.reconstruction import reconstruct
 from rvfldl_dask._version import __version__
-from rvfldl_dask._workflow.evaluation import evaluate
 from rvfldl_dask.storage._files import now
 from rvfldl_dask.storage._labels import label_text
 
@@ -44,7 +46,7 @@ class Chart:
     uri: str
 
 
-def _atom_galleries(model: Any, painter: Painter) -> list[Gallery]:
+def _atom_galleries(model: Predictor, painter: Painter) -> list[Gallery]:
     def gallery(title: str, atoms: Array, what: str) -> Gallery:
         shown = np.unique(np.linspace(0, len(atoms) - 1, _N_ATOMS[painter.style]).round().astype(int))
         items = [(f"atom {index}", [painter.atom(atoms[index])]) for index in shown]
@@ -53,13 +55,11 @@ def _atom_galleries(model: Any, painter: Painter) -> list[Gallery]:
     if isinstance(model, MarginModel):
         return [gallery("Atoms", model.atoms, "A sample is a weighted sum of these.")]
     galleries = []
-    if isinstance(coder := model.coder, PatchCoder):
-        shape = (*coder.frame.patch_shape, -1)
-        filters = coder.filters.T[: _N_ATOMS["images"]]
-        items = [(f"atom {n}", [image(signed_levels(f), shape, signed=True)]) for n, f in enumerate(filters)]
-        text = (
-            f"{len(items)} of {coder.filters.shape[1]:,}. A code holds an image's pooled responses to these."
-        )
+    assert isinstance(model, Network)
+    if (images := (coder := model.coder).images()) is not None:
+        shown = enumerate(images[: _N_ATOMS["images"]])
+        items = [(f"atom {n}", [image(signed_levels(atom), atom.shape, signed=True)]) for n, atom in shown]
+        text = f"{len(items)} of {len(images):,}. A code holds an image's pooled responses to these."
         galleries.append(Gallery("Patch atoms", text, items))
     if model.dictionary is not None:
         linear, nonlinear = np.split(model.dictionary.weights, [coder.n_components])
@@ -70,15 +70,17 @@ def _atom_galleries(model: Any, painter: Painter) -> list[Gallery]:
     return galleries
 
 
-def _reconstruct(model: Any, X: Array) -> Array:
-    copies = model.decode(model.encode(X)).astype(np.float64)
+def _reconstruct(model: Network | MarginModel, X: Array) -> Array:
+    copies = reconstruct(model, X).astype(np.float64)
     if model.scaler.kind == "unit":  # the code has lost the row's norm
         norms = [np.linalg.norm(rows, axis=1, keepdims=True) for rows in (X.astype(np.float64), copies)]
         copies *= norms[0] / np.where(norms[1] > 0, norms[1], 1)
     return copies
 
 
-def _reconstructions(model: Any, sample: Block, classes: Array | None, painter: Painter) -> Gallery | None:
+def _reconstructions(
+    model: Network | MarginModel, sample: Block, classes: Array | None, painter: Painter
+) -> Gallery | None:
     if not isinstance(model, MarginModel) and model.dictionary is None:
         return None
     rows = varied(sample, _N_EXAMPLES[painter.style])
@@ -98,10 +100,10 @@ def _reconstructions(model: Any, sample: Block, classes: Array | None, painter: 
     return Gallery("Originals and reconstructions", text, list(zip(captions, pairs, strict=True)))
 
 
-def _mistakes(estimator: Any, sample: Block, classes: Array | None, painter: Painter) -> Gallery | None:
-    if not estimator._labelled or classes is None or painter.style != "images":
+def _mistakes(model: FittedModel, sample: Block, classes: Array | None, painter: Painter) -> Gallery | None:
+    if model.classes is None or classes is None or painter.style != "images":
         return None
-    predicted = estimator.classes_[estimator._model.scores(sample.X).argmax(axis=1)]
+    predicted = model.classes[model.predictor.scores(sample.X).argmax(axis=1)]
     pairs = zip(map(label_text, classes[sample.labels]), map(label_text, predicted), sample.X, strict=True)
     wrong = [(f"{true} \u2192 {guess}", row) for true, guess, row in pairs if true != guess]
     items = [(caption, painter.samples(row)) for caption, row in wrong[:_N_MISTAKES]]
@@ -154,12 +156,6 @@ def _training_charts(summary: dict[str, Any]) -> list[Chart]:
     return found
 
 
-def _has_learned(summary: dict[str, Any], source: Source) -> bool:
-    if not isinstance(source, StoreSource) or source.store.store_id != summary.get("store_id"):
-        return False
-    return any(batch.number in summary["batches"] for batch in source.store.batches)
-
-
 def _number(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
@@ -167,25 +163,26 @@ def _number(value: Any) -> str:
 
 
 def build_report(
-    estimator: Any,
+    fitted: FittedModel,
     source: Source,
     executor: Executor,
     model_name: str,
     data_name: str,
     image_shape: tuple[int, ...] | None = None,
 ) -> str:
-    """The page for a fitted estimator on a source of rows."""
-    estimator._check_columns(source)
-    summary = estimator._summary()
+    """The page for a fitted model on a source of rows."""
+    fitted.schema.require(source.schema)
+    summary = fitted.summary()
     if image_shape and np.prod(image_shape) != source.n_features:
         raise InputError(f"the image shape {image_shape} does not match the {source.n_features} features")
-    if (sample := draw_sample(source, executor)) is None:
+    if not len(sample := draw_sample(source, executor)):
         raise InputError(f"{data_name} has no rows")
-    scored = source.classes is not None or not estimator._labelled
-    result = evaluate(estimator, source, executor) if scored else {}
-    given = image_shape or source.image_shape or summary["image_shape"]
+    scored = source.classes is not None or not fitted.task.supervised
+    result = fitted.evaluate(source, executor).as_json() if scored else {}
+    given = image_shape or source.schema.image_shape or fitted.schema.image_shape
     shape = given or guess_image_shape(sample.X)
-    model = estimator._model
+    model = fitted.predictor
+    assert isinstance(model, Network | MarginModel)
     painter = Painter(sample.X, model.scaler.apply(sample.X), shape)
 
     environment = jinja2.Environment(
@@ -204,13 +201,13 @@ def build_report(
         summary=summary,
         result=result,
         n_samples=source.n_samples,
-        learned=_has_learned(summary, source),
+        learned=any(fitted.record.learned(own) & {b.number for b in own.batches} for own in source.stores),
         guessed_shape=None if given else shape,
         style=painter.style,
         colour=shape is not None and len(shape) == 3 and shape[2] in (3, 4),
         feature_names=summary["feature_names"] or range(source.n_features),
         classes=_class_tables(result) if "per_class" in result else None,
-        mistakes=_mistakes(estimator, sample, source.classes, painter),
+        mistakes=_mistakes(fitted, sample, source.classes, painter),
         reconstructions=_reconstructions(model, sample, source.classes, painter),
         atoms=_atom_galleries(model, painter),
         charts=_training_charts(summary),

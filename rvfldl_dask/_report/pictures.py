@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from rvfldl_dask._maths.parts import Array
+from rvfldl_dask._stored import Array
 
 _LARGEST_SIDE = 128
 _MOST_POINTS = 240

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from rvfldl_dask import InputError
 from rvfldl_dask._execution.blas import available_threads
 from rvfldl_dask._execution.connect import open_cluster
-from rvfldl_dask._execution.jobs import Held, job, tree_sum
+from rvfldl_dask._execution.jobs import Persisted, job, tree_sum
 from rvfldl_dask._execution.options import ClusterOptions
 from rvfldl_dask._execution.progress import no_progress
 
@@ -38,15 +38,15 @@ def stored_keys(executor):
 
 
 def test_run_gives_results_in_order(executor):
-    shared = Held(np.arange(3))
+    shared = Persisted(np.arange(3))
     parts = [job("scale", np.multiply, shared, factor) for factor in range(5)]
     total, second, same = executor.run([tree_sum("add", parts), parts[1], shared])
     assert (total.tolist(), second.tolist(), same.tolist()) == ([0, 10, 20], [0, 1, 2], [0, 1, 2])
-    assert executor.run([]) == executor.hold([]) == list(executor.stream([])) == []
+    assert executor.run([]) == executor.persist([]) == list(executor.stream([])) == []
 
 
 def test_hold_keeps_only_the_root_and_only_while_it_is_referenced(executor):
-    [held] = executor.hold([tree_sum("add", [job("part", abs, -number) for number in range(9)])])
+    [held] = executor.persist([tree_sum("add", [job("part", abs, -number) for number in range(9)])])
     root = held.value.key
     until(lambda: stored_keys(executor) == {root})
     assert executor.run([job("double", operator.mul, held, 2), held]) == [72, 36]
@@ -65,13 +65,13 @@ def test_stream_is_ordered_and_reads_only_a_little_ahead(executor):
 
     for expected, result in enumerate(executor.stream(jobs())):
         assert result == expected
-        assert len(taken) - expected <= 2 * executor.slots + 1
+        assert len(taken) - expected <= 2 * executor.threads + 1
     assert expected == 19
 
 
 def test_stream_sends_a_shared_value_once(executor):
-    shared = Held(np.ones(4), "the-model")
-    jobs = (job("add", operator.add, job("sum", np.sum, shared), Held(number)) for number in range(12))
+    shared = Persisted(np.ones(4), "the-model")
+    jobs = (job("add", operator.add, job("sum", np.sum, shared), Persisted(number)) for number in range(12))
     assert list(executor.stream(jobs)) == [4 + number for number in range(12)]
     log = executor.client.cluster.scheduler.transition_log
     assert len({entry.key for entry in log if entry.key[0].startswith("the-model")}) == 1
@@ -94,20 +94,20 @@ def test_user_error_comes_back_as_it_is_and_is_not_logged(executor, method, capl
 
 
 def test_an_error_does_not_wait_for_other_jobs(executor, tmp_path):
-    if executor.slots < 2:
+    if executor.threads < 2:
         pytest.skip("needs two cores")
     jobs = [job("step", cluster_jobs.wait_for, tmp_path / "go"), job("step", cluster_jobs.refuse, "")]
     with pytest.raises(InputError):
-        executor.hold(jobs)
+        executor.persist(jobs)
     assert executor.client.cluster.workers[0].state.executing_count == 1
     (tmp_path / "go").touch()
 
 
 def test_blas_gets_all_cores_only_when_jobs_are_few(executor):
-    if executor.slots < 2:
+    if executor.threads < 2:
         pytest.skip("needs two cores")
-    many = [job("count", cluster_jobs.blas_threads) for _ in range(executor.slots)]
-    assert executor.run(many) == [{1}] * executor.slots
+    many = [job("count", cluster_jobs.blas_threads) for _ in range(executor.threads)]
+    assert executor.run(many) == [{1}] * executor.threads
     assert executor.run(many[:1]) == [{available_threads()}] == [{2}]
 
 
@@ -133,12 +133,12 @@ def test_progress_moves_during_the_graph_and_ends_full(executor, tmp_path):
 
 
 def test_large_values_raise_no_warning(executor, recwarn):
-    assert executor.run([job("sum", np.sum, Held(np.ones(2_000_000)))]) == [2_000_000]
+    assert executor.run([job("sum", np.sum, Persisted(np.ones(2_000_000)))]) == [2_000_000]
     assert not [warning for warning in recwarn if "large graph" in str(warning.message)]
 
 
 def test_dask_knows_the_size_of_results(executor):
-    [held] = executor.hold([job("sums", cluster_jobs.nested, 10**6)])
+    [held] = executor.persist([job("sums", cluster_jobs.nested, 10**6)])
     assert 10**6 <= executor.client.nbytes(summary=False)[held.value.key] < 1.01 * 10**6
 
 
@@ -155,7 +155,7 @@ def test_an_in_process_cluster_lets_go_of_what_was_sent(executor):
     tracemalloc.start()
     try:
         for _ in range(10):
-            assert executor.run([job("measure", len, Held(np.ones(size, np.uint8)))]) == [size]
+            assert executor.run([job("measure", len, Persisted(np.ones(size, np.uint8)))]) == [size]
         until(lambda: tracemalloc.get_traced_memory()[0] < 4 * size, 20)
     finally:
         tracemalloc.stop()

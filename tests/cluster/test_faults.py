@@ -11,17 +11,17 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from cluster_programs import Programs, until
+from internals import train
 
 from rvfldl_dask import RVFLDLClassifier, load_model
 from rvfldl_dask._cli import main
 from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.options import ClusterOptions
-from rvfldl_dask._training.source import gram_span_rows
-from rvfldl_dask._workflow.training import train
+from rvfldl_dask._rvfldl.gram_pass import gram_partition_rows
 from rvfldl_dask.storage import Store, write_blocks
 
-N_SPANS, SPAN_ROWS = 8, gram_span_rows(3)
+N_PARTITIONS, PARTITION_ROWS = 8, gram_partition_rows(3)
 SETTINGS = {"n_components": 8, "n_hidden": 300, "n_runs": 1, "scaling": "standard", "gamma": 1.0}
 
 
@@ -33,14 +33,14 @@ def rows(n_rows, seed):
 def fit(store, executor=None, checkpoint=None, **changes):
     if executor is None:
         executor = LocalExecutor()
-        executor.slots = 1
+        executor.threads = 1
     estimator = RVFLDLClassifier(**SETTINGS | {"random_state": 0} | changes)
     return train(estimator, store, executor, checkpoint=checkpoint)
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return write_blocks(tmp_path_factory.mktemp("faults") / "store", [rows(N_SPANS * SPAN_ROWS, 0)])
+    return write_blocks(tmp_path_factory.mktemp("faults") / "store", [rows(N_PARTITIONS * PARTITION_ROWS, 0)])
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def undisturbed(store):
 
 def assert_same(model, expected):
     """One row more or less would move the sums by a part in 10^5."""
-    [sums], [expected_sums] = (own._kept_state().sums for own in (model, expected))
+    [sums], [expected_sums] = (own._model.kept().state.sums for own in (model, expected))
     for group, expected_group in zip(sums.groups, expected_sums.groups, strict=True):
         assert group.n_rows == expected_group.n_rows
         np.testing.assert_allclose(group.gram, expected_group.gram, rtol=1e-9, atol=1e-9)
@@ -100,7 +100,7 @@ def test_worker_joins_mid_pass(tmp_path, store, undisturbed):
             executor.client.get_task_stream()  # starts the recording
             model = fit(store, executor)
             tasks = [task for task in executor.client.get_task_stream() if task["key"][0].startswith("gram")]
-    assert len(tasks) == N_SPANS
+    assert len(tasks) == N_PARTITIONS
     assert len({task["worker"] for task in tasks}) == 2
     assert_same(model, undisturbed)
 
@@ -112,18 +112,18 @@ def command(store, model):
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory, store):
-    """The folder of a `rvfldl train` that was killed once it had saved the sums of three spans."""
+    """The folder of a `rvfldl train` that was killed once it had saved the sums of three partitions."""
     script = """
 import os, signal, sys
 from rvfldl_dask._cli import main
-from rvfldl_dask._training.summing import Resumable
+from rvfldl_dask._rvfldl.gram_pass import SumsCheckpoint
 
-def save_then_die(self, draw, slots, n_spans, sums, save=Resumable.save):
-    save(self, draw, slots, n_spans, sums)
-    if n_spans == 3:
+def save_then_die(self, draw, threads, n_partitions, sums, save=SumsCheckpoint.save):
+    save(self, draw, threads, n_partitions, sums)
+    if n_partitions == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
-Resumable.save = save_then_die
+SumsCheckpoint.save = save_then_die
 main(sys.argv[1:])
 """
     folder = tmp_path_factory.mktemp("killed")
@@ -146,7 +146,7 @@ def log(caplog):
 def test_killed_driver_resumes_with_the_same_command(tmp_path, killed, store, undisturbed, capsys):
     folder = shutil.copytree(killed, tmp_path / "again")
     assert main(command(store, folder / "model")) == 0
-    assert f"Resuming from a checkpoint: 3 of {N_SPANS} spans" in capsys.readouterr().err
+    assert f"Resuming from a checkpoint: 3 of {N_PARTITIONS} partitions" in capsys.readouterr().err
     assert [path.name for path in folder.iterdir()] == ["model"]
     assert_same(load_model(folder / "model"), undisturbed)
 
@@ -155,7 +155,7 @@ def test_killed_driver_resumes_with_the_same_command(tmp_path, killed, store, un
 def test_checkpoint_is_reused_only_by_the_same_job(tmp_path, killed, store, undisturbed, log, change):
     checkpoint = str(shutil.copytree(killed / "model.checkpoint", tmp_path / "checkpoint"))
     executor = LocalExecutor()
-    executor.slots = 3 if change == "slots" else 1
+    executor.threads = 3 if change == "slots" else 1
     if change == "rows":
         shutil.copytree(store.url, tmp_path / "store")
         write_blocks(tmp_path / "store", [rows(1, 2)], append=True)
@@ -163,6 +163,6 @@ def test_checkpoint_is_reused_only_by_the_same_job(tmp_path, killed, store, undi
     changes = {"seed": {"random_state": 1}, "setting": {"sigma2": 0.02}}.get(change, {})
     model = fit(store, executor, checkpoint, **changes)
     assert ("Resuming" in log.text) == (change == "slots")
-    assert sum(group.n_rows for group in model._kept_state().sums[0].groups) == store.n_samples
+    assert sum(group.n_rows for group in model._model.kept().state.sums[0].groups) == store.n_samples
     if change == "slots":
         assert_same(model, undisturbed)

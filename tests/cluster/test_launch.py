@@ -13,7 +13,7 @@ from distributed import LocalCluster, SpecCluster
 
 from rvfldl_dask import ClusterError
 from rvfldl_dask._execution.connect import open_cluster
-from rvfldl_dask._execution.jobs import Held, job
+from rvfldl_dask._execution.jobs import Persisted, job
 from rvfldl_dask._execution.options import ClusterOptions
 
 LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
@@ -56,10 +56,10 @@ with open_cluster(options) as executor:
 def test_workers_are_single_threaded_processes_that_share_the_work(tmp_path):
     threads = [os.environ.get(name) for name in LIMITS]
     with open_cluster(ClusterOptions(workers=2, memory_limit="2GB", dashboard_address="0")) as executor:
-        assert (executor.slots, executor.memory) == (2, 4 * 10**9)
+        assert (executor.threads, executor.memory) == (2, 4 * 10**9)
         # With stealing off, only the first placement can give each worker one of the two jobs.
         executor.client.cluster.scheduler.periodic_callbacks["stealing"].stop()
-        shared = Held(0)
+        shared = Persisted(0)
         pids = executor.run([job("meet", cluster_jobs.meet, tmp_path, 2, shared) for _ in range(2)])
         assert len(set(pids) - {os.getpid()}) == 2
         assert listening_hosts(*pids) == {"127.0.0.1"}
@@ -89,7 +89,7 @@ def test_named_class_adapts_and_is_closed_after_an_error():
     options = ClusterOptions(cluster_class="distributed.LocalCluster", cluster_args=ARGUMENTS, max_workers=2)
     with pytest.raises(ZeroDivisionError), open_cluster(options) as executor:
         cluster = executor.client.cluster
-        assert (len(cluster.workers), executor.slots) == (1, 2)
+        assert (len(cluster.workers), executor.threads) == (1, 2)
         for _ in executor.stream(job("nap", cluster_jobs.nap, 1.5, None) for _ in range(40)):
             if len(cluster.workers) == 2:
                 raise ZeroDivisionError

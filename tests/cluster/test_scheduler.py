@@ -59,7 +59,7 @@ def test_workers_come_and_go(programs, tmp_path):
         pass
     first = programs.add_worker()
     with connect(programs) as executor:
-        [held] = executor.hold([job("pid", cluster_jobs.pid)])
+        [held] = executor.persist([job("pid", cluster_jobs.pid)])
         assert executor.run([held]) == [first.pid]
         executor.watchdog.timeout = 2
         with pytest.raises(ClusterError, match="only 1 of 2 workers for 2 s"):

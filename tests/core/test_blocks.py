@@ -1,24 +1,26 @@
 """Properties of the block steps and their merges."""
 
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from internals import array_source
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rvfldl_dask import StorageError
-from rvfldl_dask._maths import lapack
-from rvfldl_dask._maths.features import EnhancedCodes
-from rvfldl_dask._maths.horseshoe import draw_horseshoe
-from rvfldl_dask._maths.parts import flatten, rebuild
-from rvfldl_dask._maths.rows import Block, identities, join, rebatch
-from rvfldl_dask._maths.sample import Folds, Lottery
-from rvfldl_dask._maths.scaling import SCALINGS, fit_scaler
-from rvfldl_dask._maths.sums import Accumulator
-from rvfldl_dask._training.source import ArraySource
-from rvfldl_dask._training.survey import survey_span
+from rvfldl_dask._coders.horseshoe.coder import draw_horseshoe
+from rvfldl_dask._data.blocks import Block, join, rebatch
+from rvfldl_dask._data.hashing import Folds, RowHasher, row_hashes
+from rvfldl_dask._data.sampling import SampleSize, sample_rows
+from rvfldl_dask._data.scaling import SCALINGS, fit_scaler
+from rvfldl_dask._execution.local import LocalExecutor
+from rvfldl_dask._linalg import lapack
+from rvfldl_dask._linalg.sums import Accumulator
+from rvfldl_dask._rvfldl.feature_map import EnhancedCodes
+from rvfldl_dask._stored import flatten, rebuild
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -31,31 +33,31 @@ def test_sums_do_not_depend_on_the_blocks(seed, n, d, size):
         draw_horseshoe(rng.normal(size=(8, d)), 0.01, 1, 0.01, rng), None, rng.normal(size=8)
     )
     parts = []
-    for span in rows.split(2 * size):
-        accumulator = Accumulator(features, 2, 3, True, "float64")
-        for block in span.split(size):
-            accumulator.add(1, block.X, block.labels, block.weights)
+    for partition in rows.split(2 * size):
+        accumulator = Accumulator(features, 2, True, "float64")
+        for block in partition.split(size):
+            accumulator.add(1, block.X, block.labels, np.eye(3)[block.labels], block.weights)
         parts.append(accumulator.result())
     sums = sum(parts[1:], parts[0]).without(0)
     x1 = np.column_stack([features.coder.encode(rows.X) - features.shift, np.ones(n)])
     weighted = x1.T * rows.weights
     assert_allclose(lapack.unpack(sums.gram), np.tril(weighted @ x1), atol=1e-9)
     assert_allclose(sums.cross.multiplied(np.float64), weighted @ rows.X, atol=1e-9)
-    assert_allclose(sums.by_class, weighted @ np.eye(3)[rows.labels], atol=1e-9)
+    assert_allclose(sums.targets, weighted @ np.eye(3)[rows.labels], atol=1e-9)
     assert sums.n_rows == n
 
 
-@given(seeds, st.integers(1, 200), st.integers(1, 30), st.integers(1, 50))
-def test_the_sample_depends_on_neither_order_nor_spans(seed, n, size, span_rows):
+@given(seeds, st.integers(1, 200), st.integers(1, 30), st.integers(1, 50), st.integers(0, 9))
+def test_the_sample_depends_on_neither_order_nor_partitions(seed, n, size, partition_rows, per_class):
     rng = np.random.default_rng(seed)
     X, labels = rng.integers(6, size=(n, 2)), rng.integers(2, size=n)
 
-    def sample(order, span_rows):
-        spans = ArraySource(X[order], labels[order]).spans(1, span_rows)
-        parts = [survey_span(span.value, 1.0, Lottery(seed), size, 2) for span in spans]
-        return sum(parts[1:], parts[0]).sample.rows
+    def sample(order, partition_rows):
+        source, wanted = array_source(X[order], labels[order], np.arange(2)), SampleSize(size, per_class)
+        with patch("rvfldl_dask._data.sampling._PARTITION_ROWS", partition_rows):
+            return sample_rows(source, RowHasher(seed), wanted, LocalExecutor()).sample.rows
 
-    whole, pieces = sample(np.arange(n), n), sample(rng.permutation(n), span_rows)
+    whole, pieces = sample(np.arange(n), n), sample(rng.permutation(n), partition_rows)
     for name in ("X", "labels", "weights"):
         assert_array_equal(getattr(whole, name), getattr(pieces, name))
     copies = [
@@ -63,13 +65,15 @@ def test_the_sample_depends_on_neither_order_nor_spans(seed, n, size, span_rows)
         for row, label in zip(whole.X, whole.labels, strict=True)
     ]
     assert_array_equal(whole.weights, copies)
+    for label in (0, 1):
+        assert (whole.labels == label).sum() >= min(per_class, len(np.unique(X[labels == label], axis=0)))
 
 
 def test_folds_are_even_and_ignore_the_dtype():
     X = np.random.default_rng(0).integers(256, size=(30_000, 5)).astype(np.uint8)
-    assert_array_equal(identities(X), identities(X.astype(np.float64)))
-    tickets = Lottery(3).tickets(X)
-    groups = Folds(Lottery(3), 3, np.sort(tickets)[:300]).groups(tickets)
+    assert_array_equal(row_hashes(X), row_hashes(X.astype(np.float64)))
+    hashes = RowHasher(3).hashes(Block(X, None, None))
+    groups = Folds(RowHasher(3), 3, np.sort(hashes)[:300]).groups(hashes)
     assert_allclose(np.bincount(groups), [9900, 9900, 9900, 300], rtol=0.03)
 
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from sklearn.svm import SVC
 
 from rvfldl_dask import InputError, RVFLDictionaryLearning, RVFLDLClassifier
-from rvfldl_dask._maths.horseshoe import draw_horseshoe, with_sampling
-from rvfldl_dask._maths.recoding import recoder
-from rvfldl_dask._maths.ridge import Layer
+from rvfldl_dask._coders.horseshoe.coder import draw_horseshoe, with_sampling
+from rvfldl_dask._linalg.ridge import Layer
+from rvfldl_dask._rvfldl.recoding import recoder
 
 SMALL = {"n_components": 30, "n_hidden": 40, "n_runs": 2, "dtype": "float64", "random_state": 0}
 PRINTED = {**SMALL, "nodes": "sigmoid", "fit_intercept": False, "scaling": "unit", "mu1": 0.2, "mu2": 0.2}
@@ -33,8 +33,10 @@ def test_the_model_is_the_mean_of_the_equations_models(digits_split, options):
     model = RVFLDLClassifier(**{**SMALL, **options}).fit(X, y, sample_weight=weights)
     paper = Transcription(model, X, y, weights)
     assert_allclose(model.decision_function(X_test), np.mean(paper.scores(X_test), axis=0), atol=1e-8)
-    rebuilt = model._model.scaler.undo(np.mean(paper.reconstructions(X_test), axis=0))
-    assert_allclose(model._model.decode(model._model.encode(X_test)), rebuilt, atol=1e-7, rtol=1e-7)
+    rebuilt = model._model.predictor.scaler.undo(np.mean(paper.reconstructions(X_test), axis=0))
+    assert_allclose(
+        model._model.predictor.decode(model._model.predictor.encode(X_test)), rebuilt, atol=1e-7, rtol=1e-7
+    )
 
 
 def test_float32_products_stay_close_to_float64(digits_split):
@@ -43,7 +45,7 @@ def test_float32_products_stay_close_to_float64(digits_split):
     single, double = (RVFLDLClassifier(**{**options, "dtype": t}).fit(X, y) for t in ("float32", "float64"))
     difference = np.abs(single.decision_function(X_test) - double.decision_function(X_test)).max()
     assert 0 < difference < 1e-3
-    assert single._state.sums[0].groups[0].gram.dtype == np.float64
+    assert single._model.kept().state.sums[0].groups[0].gram.dtype == np.float64
 
 
 def test_fold_scores_come_from_rows_that_the_fold_left_out(digits_split):
@@ -74,10 +76,10 @@ def test_the_penalty_minimises_the_held_out_error(digits_split):
             squares.extend(((paper.H - W @ X1 - b)[:, held] ** 2).sum(axis=0))
         return np.mean(squares)
 
-    for point in model._summary()["penalty_curve"]:
+    for point in model._model.summary()["penalty_curve"]:
         assert point["classifier_error"] == pytest.approx(error(point["mu"]), rel=1e-6)
     assert error(model.mu2_) <= 1.1 * min(error(mu) for mu in 10 ** np.arange(-5, 2, 0.5))
-    losses = {point["mu"]: point["log_loss"] for point in model._summary()["penalty_curve"]}
+    losses = {point["mu"]: point["log_loss"] for point in model._model.summary()["penalty_curve"]}
     assert min(losses) < model.mu2_ < max(losses)
     assert losses[model.mu2_] <= 1.02 * min(losses.values())
 
@@ -154,10 +156,10 @@ def test_sampled_codes_have_algorithm_1s_covariance_and_repeat():
 
 def test_a_penalty_under_the_float32_noise_is_honoured_or_refused(digits_split, monkeypatch):
     X, _, y, _ = digits_split
-    monkeypatch.setattr("rvfldl_dask._training.settings._SMALL_JOB", 0)
+    monkeypatch.setattr("rvfldl_dask._rvfldl.settings._SMALL_JOB", 0)
     options = {**SMALL, "dtype": "auto"}
-    assert RVFLDLClassifier(**options).fit(X, y)._summary()["dtype"] == "float32"
+    assert RVFLDLClassifier(**options).fit(X, y)._model.summary()["dtype"] == "float32"
     model = RVFLDLClassifier(**options, mu2=1e-7).fit(X, y)
-    assert (model.mu2_, model._summary()["dtype"]) == (1e-7, "float64")
+    assert (model.mu2_, model._model.summary()["dtype"]) == (1e-7, "float64")
     with pytest.raises(InputError, match=r"mu2 = 1e-07 is below the rounding noise.*float64"):
         RVFLDLClassifier(**{**options, "dtype": "float32"}, mu2=1e-7).fit(X, y)

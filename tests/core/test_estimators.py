@@ -76,7 +76,7 @@ def test_class_weights_favour_a_rare_class():
         RVFLDLClassifier(class_weight={"one": 2}).fit(X, y)
 
 
-def test_rows_sorted_by_class_give_the_same_model(digits_split):
+def test_rows_sorted_targets_give_the_same_model(digits_split):
     X, X_test, y, _ = digits_split
     order = np.argsort(y)
     mixed, ordered = RVFLDLClassifier(**SMALL).fit(X, y), RVFLDLClassifier(**SMALL).fit(X[order], y[order])
@@ -153,7 +153,7 @@ def test_very_wide_rows_keep_their_sums_small():
     X = rng.normal(size=(3, 20_000))[y] + rng.normal(size=(90, 20_000))
     model = RVFLDLClassifier(random_state=0).fit(X[:60], y[:60])
     assert model.score(X[60:], y[60:]) == 1
-    assert sys.getsizeof(model._state.sums[0]) < 1.5 * X[:60].nbytes
+    assert sys.getsizeof(model._model.kept().state.sums[0]) < 1.5 * X[:60].nbytes
 
 
 def test_bad_input_names_its_cause(digits_split):

@@ -7,17 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rvfldl_dask import RVFLDLClassifier
-from rvfldl_dask._maths.centres import deal_by_margin
-from rvfldl_dask._maths.sample import Lottery
-from rvfldl_dask._training.trials import smoothing_eta
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._rvfldl.centres import deal_by_margin
+from rvfldl_dask._rvfldl.tuning import smoothing_eta
 
 
 @given(st.integers(2, 40), st.integers(1, 5), st.integers(1, 400))
-def test_each_draw_gets_distinct_rows_and_half_of_them_lie_close(size, n_draws, spare):
+def test_each_draw_gets_distinct_rows_and_half_of_them_lie_close(size, n_members, spare):
     margins = np.random.default_rng(spare).permutation(size + spare)
-    for rows in deal_by_margin(margins, size, n_draws, np.random.default_rng(0)):
+    for rows in deal_by_margin(margins, size, n_members, np.random.default_rng(0)):
         assert len(set(rows)) == len(rows) == size
-        assert (margins[rows] < n_draws * (size // 2)).sum() >= size // 2
+        assert (margins[rows] < n_members * (size // 2)).sum() >= size // 2
 
 
 def test_boundary_centres_gather_where_the_classes_meet():
@@ -51,5 +52,5 @@ def test_eta_grows_where_faint_directions_are_noise():
 
 @pytest.mark.parametrize(("n_rows", "eta"), [(1000, 1), (10_000, 0.3), (100_000, 0.1)])
 def test_more_rows_are_smoothed_less(n_rows, eta):
-    tickets = np.sort(Lottery(0).tickets(np.arange(n_rows)[:, None]))
-    assert smoothing_eta(tickets[:2000]) == eta
+    hashes = np.sort(RowHasher(0).hashes(Block(np.arange(n_rows)[:, None], None, None)))
+    assert smoothing_eta(hashes[:2000]) == eta

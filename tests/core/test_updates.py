@@ -5,13 +5,12 @@ import shutil
 import numpy as np
 import pytest
 from equations import Transcription
+from internals import evaluate, plan_update, train, update
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rvfldl_dask import InputError, RVFLDictionaryLearning, RVFLDLClassifier, load_model
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._training.source import StoreSource
-from rvfldl_dask._workflow.evaluation import evaluate
-from rvfldl_dask._workflow.training import plan_update, train, update
 from rvfldl_dask.storage import Store, withdraw, write_blocks
 
 SMALL = {"n_components": 30, "n_hidden": 60, "random_state": 0}
@@ -113,9 +112,9 @@ def test_the_reserve_enters_no_sum_and_stays_the_same(digits_split, tmp_path):
     model = train(RVFLDLClassifier(**SMALL), append(tmp_path / "store", X[:700], y[:700]), HERE, reserve=0.2)
     store = append(tmp_path / "store", X[700:], y[700:])
     model = update(model, store, HERE)
-    reserved = evaluate(model, StoreSource(store, 0.2, reserved=True), HERE)["n_samples"]
+    reserved = evaluate(model, Source.of_store(store, 0.2, inside=True), HERE)["n_samples"]
     assert reserved == pytest.approx(0.2 * len(X), rel=0.2)
-    assert model._state.sums[0].without(None).n_rows == len(X) - reserved
+    assert model._model.kept().state.sums[0].without(None).n_rows == len(X) - reserved
 
 
 def test_updates_that_cannot_be_exact_are_refused(digits_split, tmp_path):

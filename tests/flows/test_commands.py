@@ -15,7 +15,7 @@ from flow_projects import Api, X, Y, free_port
 
 from rvfldl_dask import load_model
 from rvfldl_dask._cli import main
-from rvfldl_dask._workflow.run_lock import run_lock
+from rvfldl_dask._pipeline.run_lock import run_lock
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("api")]
 
@@ -93,7 +93,7 @@ def test_each_new_file_is_predicted_once_and_a_bad_one_stops_no_other(trained, c
 
 
 def test_cron_and_its_time_zone_reach_prefect(project):
-    from rvfldl_dask._workflow.config import load_config
+    from rvfldl_dask._pipeline.config import load_config
     from rvfldl_dask.flows._launch import deployments
 
     project.set(

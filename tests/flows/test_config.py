@@ -5,9 +5,9 @@ from datetime import date, timedelta
 import pytest
 
 from rvfldl_dask import InputError
-from rvfldl_dask._workflow.config import load_config
-from rvfldl_dask._workflow.planning import gate_terms
-from rvfldl_dask._workflow.scrubbing import Scrubber, recorded_config
+from rvfldl_dask._pipeline.config import load_config
+from rvfldl_dask._pipeline.planning import gate_terms
+from rvfldl_dask._pipeline.scrubbing import Scrubber, recorded_config
 
 
 def test_paths_are_relative_to_the_file_and_urls_stay(project, tmp_path, monkeypatch):
@@ -41,7 +41,7 @@ def test_rows_are_reserved_unless_there_is_other_validation_data(project):
     reserves = []
     for keys in ({}, {"validation": None}, {"validation_fraction": 0}):
         project.set(data=keys)
-        reserves.append(load_config(project.config).data.reserve)
+        reserves.append(load_config(project.config).data.split_fraction)
     assert reserves == [0, 0.05, 0]
 
 

@@ -8,19 +8,26 @@ from flow_projects import X, Y
 from PIL import Image
 
 from rvfldl_dask import InputError
-from rvfldl_dask._workflow.config import GateSettings, load_config
-from rvfldl_dask._workflow.gate import Comparison, decide
-from rvfldl_dask._workflow.planning import plan
-from rvfldl_dask._workflow.published import Standing
-from rvfldl_dask._workflow.screening import Usual, judge_accuracy, judge_psnr
+from rvfldl_dask._pipeline.config import GateSettings, load_config
+from rvfldl_dask._pipeline.gate import Comparison, decide
+from rvfldl_dask._pipeline.planning import plan
+from rvfldl_dask._pipeline.published import RegistryState
+from rvfldl_dask._tasks.classification.batch_check import Baseline
+from rvfldl_dask._tasks.classification.scores import ClassificationScores, ClassScore
+from rvfldl_dask._tasks.reconstruction import Reconstruction
+from rvfldl_dask._tasks.reconstruction.scores import ReconstructionScores
 from rvfldl_dask.storage import ingest, withdraw
 
 
 def scores(n_rows, **right):
     """Of a classifier that gets so many of each class's `n_rows` right."""
-    per_class = [{"label": name, "n_samples": n_rows, "recall": n / n_rows} for name, n in right.items()]
+    per_class = [ClassScore(name, n_rows, n / n_rows) for name, n in right.items()]
     total = n_rows * len(right)
-    return {"n_samples": total, "accuracy": sum(right.values()) / total, "per_class": per_class}
+    return ClassificationScores(total, sum(right.values()) / total, per_class=per_class)
+
+
+def psnr(value, n_rows=9, **others):
+    return ReconstructionScores(n_rows, psnr=value, **others)
 
 
 @pytest.mark.parametrize(
@@ -33,10 +40,10 @@ def scores(n_rows, **right):
         (scores(10, a=7, b=10), scores(10, a=10, b=10), None),
         (scores(10, a=6, b=10), scores(10, a=10, b=6), "the recall of class 'a' fell"),
         (scores(100, a=50, new=99), scores(100, a=99, new=0), "the recall of class 'a' fell"),
-        ({"n_samples": 9, "psnr": 20.6}, {"psnr": 21.0}, None),
-        ({"n_samples": 9, "psnr": 20.4}, {"psnr": 21.0}, "PSNR fell from 21.00 dB to 20.40 dB"),
-        ({"n_samples": 9, "psnr": 70.0}, {"psnr": None}, None),
-        ({"n_samples": 9, "psnr": 40.0}, {"psnr": None}, "PSNR fell"),
+        (psnr(20.6), psnr(21.0), None),
+        (psnr(20.4), psnr(21.0), "PSNR fell from 21.00 dB to 20.40 dB"),
+        (psnr(70.0), psnr(None), None),
+        (psnr(40.0), psnr(None), "PSNR fell"),
     ],
 )
 def test_the_gate_holds_to_its_tolerances(new, current, fault):
@@ -50,16 +57,16 @@ def test_a_floor_holds_for_the_first_model_and_cannot_be_passed_unmeasured():
     assert decide(Comparison(scores(100, a=90)), floor).passed
     assert not decide(Comparison(scores(100, a=89)), floor).passed
     assert not decide(Comparison(None), floor).passed
-    assert not decide(Comparison({"psnr": 19.0}), GateSettings(min_psnr=20)).passed
+    assert not decide(Comparison(psnr(19.0)), GateSettings(min_psnr=20)).passed
     assert decide(Comparison(None), GateSettings()).passed
 
 
 def test_models_are_compared_on_the_reserve_that_both_left_out(project):
     project.set(data={"validation": None, "validation_fraction": 0.1})
     project.arrive("day1", slice(0, 1000))
-    small = project.publish().validation["n_samples"]
+    small = project.publish().validation.n_samples
     project.set(data={"validation_fraction": 0.3})
-    assert project.publish().validation["n_samples"] == small
+    assert project.publish().validation.n_samples == small
 
 
 def test_a_model_without_a_reserve_is_compared_only_on_later_batches(trained):
@@ -71,7 +78,7 @@ def test_a_model_without_a_reserve_is_compared_only_on_later_batches(trained):
     trained.arrive("day2", slice(900, 1400))
     outcome = trained.publish()
     assert outcome.status == "published"
-    assert 110 < outcome.validation["n_samples"] < 190
+    assert 110 < outcome.validation.n_samples < 190
 
 
 def test_a_dictionary_does_not_replace_a_classifier_unasked(trained):
@@ -82,9 +89,9 @@ def test_a_dictionary_does_not_replace_a_classifier_unasked(trained):
 
 @pytest.mark.parametrize("n_rows", [1, 5, 20, 200])
 def test_chance_alone_does_not_set_a_sound_batch_aside(n_rows):
-    usual = Usual(0.85, {"a": (0.85, 1000)})
+    usual = Baseline(0.85, {"a": (0.85, 1000)})
     right = np.random.default_rng(0).binomial(n_rows, 0.85, 2000)
-    outcomes = [judge_accuracy(1, {"a": (n / n_rows, n_rows)}, usual, 0.1).outcome for n in right]
+    outcomes = [usual.judge({"a": (n / n_rows, n_rows)}, 0.1).outcome for n in right]
     assert outcomes.count("set aside") <= 2
 
 
@@ -101,16 +108,20 @@ def test_chance_alone_does_not_set_a_sound_batch_aside(n_rows):
     ],
 )
 def test_a_batch_is_held_against_the_usual_for_its_classes(found, outcome):
-    usual = Usual(0.9, {"easy": (0.98, 500), "hard": (0.6, 500)})
-    assert judge_accuracy(1, found, usual, 0.1).outcome == outcome
+    usual = Baseline(0.9, {"easy": (0.98, 500), "hard": (0.6, 500)})
+    assert usual.judge(found, 0.1).outcome == outcome
 
 
 def test_a_batch_in_the_wrong_units_does_not_hide_behind_its_own_peak():
-    usual = {"psnr": 20.0, "mse": 0.01, "data_range": 1.0}
-    wrong = {"n_samples": 100, "psnr": 20.0, "mse": 650.25, "data_range": 255.0}
-    assert judge_psnr(1, wrong, usual, 6).outcome == "set aside"
-    assert judge_psnr(1, wrong | {"n_samples": 5}, usual, 6).outcome == "unchecked"
-    assert judge_psnr(1, wrong | {"mse": 0.03}, usual, 6).outcome == "accepted"
+    def outcome(n_rows, mse):
+        found, usual = psnr(20.0, n_rows, mse=mse, data_range=255.0), psnr(20.0, mse=0.01, data_range=1.0)
+        return Reconstruction().judge_batch(found, usual, None, GateSettings()).outcome
+
+    assert [outcome(100, 650.25), outcome(5, 650.25), outcome(100, 0.03)] == [
+        "set aside",
+        "unchecked",
+        "accepted",
+    ]
 
 
 def test_first_batches_that_each_hold_other_classes_are_all_learned(project):
@@ -122,7 +133,7 @@ def test_first_batches_that_each_hold_other_classes_are_all_learned(project):
 
 def planned(project, days_later=0):
     now = datetime.now(UTC) + timedelta(days_later)
-    return plan(load_config(project.config), project.store, Standing.of(project.registry), now)
+    return plan(load_config(project.config), project.store, RegistryState.of(project.registry), now)
 
 
 def append(project, name, rows):
@@ -191,7 +202,7 @@ def test_folders_of_images_arrive_as_batches(project):
 
     project.set(data={"source": "incoming", "batch_per_folder": True}, gate={"class_drop": 1})
     arrive("monday", range(150))
-    assert project.publish().validation["accuracy"] > 0.8
+    assert project.publish().validation.accuracy > 0.8
     arrive("tuesday", range(150, 200))
     arrive("wednesday.part", range(200, 210))
     assert project.publish().reason == "new batch 2"

@@ -12,8 +12,8 @@ from cluster_programs import until
 from flow_projects import HOLDOUT, Project, X, Y
 
 from rvfldl_dask import StorageError, load_model
-from rvfldl_dask._workflow import training
-from rvfldl_dask._workflow.run_lock import run_lock
+from rvfldl_dask._pipeline import training_run as training
+from rvfldl_dask._pipeline.run_lock import run_lock
 from rvfldl_dask.storage import Registry, withdraw
 from rvfldl_dask.storage._changes import restore
 
@@ -58,7 +58,7 @@ def test_a_scrambled_batch_is_set_aside_until_an_operator_puts_it_back(trained, 
     assert run.name == "PublishedWithWarnings"
     assert "day3.npz) is set aside" in run.message
     assert [row["outcome"] for row in api.artifacts(run)["batch-checks"]] == ["accepted", "set aside"]
-    assert load_model(trained.folder / "models")._summary()["batches"] == [1, 2]
+    assert load_model(trained.folder / "models")._model.summary()["batches"] == [1, 2]
     assert "set aside" in trained.store.withdrawn[0].reason
     assert trained.run().name == "Unchanged"
 
@@ -72,7 +72,7 @@ def test_on_the_first_night_batches_are_checked_against_each_other(project):
     project.arrive_scrambled("b", slice(600, 720))
     project.arrive("c", slice(720, 1300))
     assert project.result()["set_aside"] == [2]
-    assert load_model(project.folder / "models")._summary()["batches"] == [1, 3]
+    assert load_model(project.folder / "models")._model.summary()["batches"] == [1, 3]
 
 
 def test_the_gate_stops_a_worse_model_while_the_current_one_serves(trained, api):

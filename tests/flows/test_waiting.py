@@ -11,14 +11,14 @@ import pytest
 from cluster_programs import until
 from s3_server import s3_bucket
 
-from rvfldl_dask._workflow.arrivals import settled
-from rvfldl_dask._workflow.run_lock import BusyError, run_lock
+from rvfldl_dask._pipeline.arrivals import settled
+from rvfldl_dask._pipeline.run_lock import BusyError, run_lock
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._readers import Unit
 
 HOLDER = """
 import sys
-from rvfldl_dask._workflow.run_lock import run_lock
+from rvfldl_dask._pipeline.run_lock import run_lock
 with run_lock(sys.argv[1], "training"):
     print("held", flush=True)
     sys.stdin.read()

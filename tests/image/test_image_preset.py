@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
 from rvfldl_dask import InputError, RVFLDLClassifier, load_model
+from rvfldl_dask._data.blocks import Block
 from rvfldl_dask.storage import write_blocks
 
 
@@ -20,7 +21,7 @@ def image(**params):
 
 def ridge_scores(model, X, y, X_test, kept=slice(None)):
     """Scikit-learn's ridge on the model's codes and nodes."""
-    network = model._model
+    network = model._model.predictor
     (nodes,) = network.nodes
 
     def enhanced(rows):
@@ -69,8 +70,8 @@ def test_an_update_after_saving_equals_ridge_on_all_rows(digits_split, tmp_path)
 def test_shifted_copies_are_learned_in_the_fold_of_their_original(digits_split):
     X, X_test, y, _ = (part[:250] for part in digits_split)
     model = image(augment=1, n_folds=3).fit(X, y)
-    folds = model._state.random_map.folds
-    groups = np.tile(folds.groups(folds.lottery.tickets(X)), 5)
+    folds = model._model.kept().state.feature_map.folds
+    groups = np.tile(folds.groups(folds.hasher.hashes(Block(X, None, None))), 5)
     copies = np.vstack([moved(X, offset) for offset in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]])
     expected = [ridge_scores(model, copies, np.tile(y, 5), X_test, groups != fold) for fold in range(3)]
     assert_allclose(model.decision_function(X_test), np.mean(expected, axis=0), atol=1e-7)

@@ -13,10 +13,10 @@ from scipy import ndimage
 from sklearn.kernel_ridge import KernelRidge
 
 from rvfldl_dask import InputError
-from rvfldl_dask._maths.patches import Frame, PatchCoder
-from rvfldl_dask._maths.rows import Block
-from rvfldl_dask._maths.shifts import shifted_copies
-from rvfldl_dask._training import patches as rules
+from rvfldl_dask._coders.patch import tuning as rules
+from rvfldl_dask._coders.patch.coder import Frame, PatchCoder
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._rvfldl.augmentation import shifted_copies
 
 
 def draw(X, shape, y=None, seed=0, **settings):
@@ -181,7 +181,7 @@ def test_impossible_settings_are_named(digits_split, shape, settings, message):
 
 
 def test_numba_is_not_imported_until_an_image_is_coded():
-    code = "import sys, rvfldl_dask._maths.patches; sys.exit('numba' in sys.modules)"
+    code = "import sys, rvfldl_dask._coders.patch; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

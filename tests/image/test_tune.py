@@ -9,12 +9,12 @@ from sklearn.base import clone
 
 from rvfldl_dask import InputError, RVFLDictionaryLearning, RVFLDLClassifier
 from rvfldl_dask._cli import main
+from rvfldl_dask._data.blocks import join
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._maths.rows import join
-from rvfldl_dask._training import summing
-from rvfldl_dask._training.source import StoreSource
-from rvfldl_dask._workflow.config import load_config
-from rvfldl_dask._workflow.tuning import Search
+from rvfldl_dask._operations.tuning import ParameterSearch
+from rvfldl_dask._pipeline.config import load_config
+from rvfldl_dask._rvfldl import gram_pass
 from rvfldl_dask.storage import write_blocks
 
 SMALL = {"n_components": 20, "n_hidden": 40, "n_runs": 1, "scaling": "unit", "random_state": 0}
@@ -27,8 +27,8 @@ def store(digits_split, tmp_path_factory):
 
 
 def split(store):
-    spans = [StoreSource(store, 0.2, reserved).spans(1)[0].value for reserved in (False, True)]
-    return [join(span.blocks()) for span in spans]
+    partitions = [Source.of_store(store, 0.2, reserved).partitions(1)[0].value for reserved in (False, True)]
+    return [join(partition.blocks()) for partition in partitions]
 
 
 def from_scratch(estimator, params, store):
@@ -45,11 +45,11 @@ def from_scratch(estimator, params, store):
     ],
 )
 def test_shared_sums_give_the_scores_of_separate_fits(store, monkeypatch, head, after_sums):
-    passes, sum_span = [], summing.sum_span
-    monkeypatch.setattr(summing, "sum_span", lambda *args: passes.append(1) or sum_span(*args))
+    passes, sum_partition = [], gram_pass.sum_partition
+    monkeypatch.setattr(gram_pass, "sum_partition", lambda *args: passes.append(1) or sum_partition(*args))
     estimator, executor = RVFLDLClassifier(**SMALL, head=head), LocalExecutor()
-    executor.slots = 1
-    search = Search(estimator, store, executor)
+    executor.threads = 1
+    search = ParameterSearch(estimator._spec(), store, executor)
     search.grid({**after_sums, "n_hidden": [10, 40]})
     assert len(passes) == sum(not trial.reused_sums for trial in search.trials) == 2
     expected = [from_scratch(estimator, trial.params, store) for trial in search.trials]
@@ -59,8 +59,8 @@ def test_shared_sums_give_the_scores_of_separate_fits(store, monkeypatch, head, 
 
 
 def test_a_penalty_that_float32_sums_cannot_bear_gets_a_pass_of_its_own(store, monkeypatch):
-    monkeypatch.setattr("rvfldl_dask._training.settings._SMALL_JOB", 0)
-    search = Search(RVFLDLClassifier(**SMALL), store, LocalExecutor())
+    monkeypatch.setattr("rvfldl_dask._rvfldl.settings._SMALL_JOB", 0)
+    search = ParameterSearch(RVFLDLClassifier(**SMALL)._spec(), store, LocalExecutor())
     search.grid({"mu2": [1, 0.1, 1e-8]})
     assert [(trial.reused_sums, trial.score > 0.8) for trial in search.trials] == [
         (False, True), (True, True), (False, True)
@@ -80,7 +80,7 @@ def test_a_penalty_that_float32_sums_cannot_bear_gets_a_pass_of_its_own(store, m
 )
 def test_the_built_in_search_varies_what_matters_and_improves_a_poor_start(store, params, searched):
     estimator = RVFLDLClassifier(**SMALL | {"n_components": 4, "n_hidden": 8}, **params)
-    search = Search(estimator, store, LocalExecutor())
+    search = ParameterSearch(estimator._spec(), store, LocalExecutor())
     search.one_by_one(fixed=["n_hidden"])
     assert {name for trial in search.trials for name in trial.params} == searched
     assert search.best.score > search.trials[0].score
@@ -91,7 +91,7 @@ def test_the_built_in_search_varies_what_matters_and_improves_a_poor_start(store
 
 def test_a_dictionary_is_tuned_for_psnr(store):
     estimator = RVFLDictionaryLearning(**SMALL | {"scaling": "global"})
-    search = Search(estimator, store, LocalExecutor())
+    search = ParameterSearch(estimator._spec(), store, LocalExecutor())
     search.grid({"mu1": [1e4, 0.01]})
     train, held = split(store)
     model = estimator.set_params(mu1=0.01).fit(train.X)
@@ -101,7 +101,9 @@ def test_a_dictionary_is_tuned_for_psnr(store):
 
 
 def test_a_refused_candidate_does_not_end_the_search(store):
-    search = Search(RVFLDLClassifier(**SMALL, coder="patch", n_patch_atoms=2), store, LocalExecutor())
+    search = ParameterSearch(
+        RVFLDLClassifier(**SMALL, coder="patch", n_patch_atoms=2)._spec(), store, LocalExecutor()
+    )
     search.grid({"patch_size": [9]})
     with pytest.raises(InputError, match="no candidate could be trained: patch_size=9"):
         _ = search.best
@@ -119,7 +121,9 @@ def test_the_command_writes_a_config_that_gives_the_best_model(store, tmp_path, 
     assert result["best"]["params"] == {"n_hidden": 60, "mu2": 0.01}
     config = load_config(path)
     assert Path(config.data.store).samefile(store.url)
-    assert from_scratch(config.model.estimator(True), {}, store) == result["best"]["score"]
+    assert (
+        from_scratch(RVFLDLClassifier(**config.model.spec(True).params), {}, store) == result["best"]["score"]
+    )
 
     text = path.read_text(encoding="utf-8")
     assert main(["tune", store.url, str(path), *flags]) == 1

@@ -1,4 +1,4 @@
-"""The margin models over spans: on stores, Dask arrays and a cluster that loses a worker."""
+"""The margin models over partitions: on stores, Dask arrays and a cluster that loses a worker."""
 
 import os
 import pickle
@@ -7,6 +7,7 @@ import signal
 import dask.array as da
 import numpy as np
 import pytest
+from internals import array_source, describe_plan, train
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import make_classification
@@ -16,8 +17,7 @@ from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.options import ClusterOptions
 from rvfldl_dask._margin import refit
-from rvfldl_dask._training.source import ArraySource
-from rvfldl_dask._workflow.training import describe_plan, train
+from rvfldl_dask._model import training
 from rvfldl_dask.storage import write_blocks
 
 SETTINGS = {"n_components": 30, "n_axes": 40, "lambda2": 1e-4, "max_iter": 3, "random_state": 0}
@@ -31,7 +31,7 @@ def rows(digits_split):
 
 @pytest.fixture(scope="module")
 def store(rows, tmp_path_factory):
-    """Sorted by class, so that each span lacks some classes."""
+    """Sorted by class, so that each partition lacks some classes."""
     order = np.argsort(rows[1], kind="stable")
     return write_blocks(
         tmp_path_factory.mktemp("margin") / "store", [(rows[0][order], rows[1][order])], chunk_rows=200
@@ -69,13 +69,13 @@ def test_a_dask_array_gives_the_model_of_an_array(rows):
 def test_a_start_from_thinned_rows_ends_at_the_same_svms(unit, cluster, tmp_path, monkeypatch):
     X, y = make_classification(6000, 12, n_informative=8, n_classes=3, random_state=0)
     model = GEBDDLClassifier(8, max_iter=2, unit_codes=unit, class_weight={0: 3}, random_state=0)
-    hold, held = cluster.hold, []
+    hold, held = cluster.persist, []
 
     def noting(jobs, label=""):
         held.append(jobs[0].args[1])
         return hold(jobs, label)
 
-    monkeypatch.setattr(cluster, "hold", noting)
+    monkeypatch.setattr(cluster, "persist", noting)
     model = train(model, write_blocks(tmp_path / "store", [(X, y)]), cluster)
     assert any(getattr(rows, "name", None) == "thin-rows" for rows in held)
     monkeypatch.setattr(refit, "ROWS_A_WEIGHT", np.inf)
@@ -83,7 +83,7 @@ def test_a_start_from_thinned_rows_ends_at_the_same_svms(unit, cluster, tmp_path
 
 
 def test_a_worker_that_dies_with_codes_changes_nothing(cluster, store, rows, monkeypatch):
-    hold, steps, killed = cluster.hold, [], []
+    hold, steps, killed = cluster.persist, [], []
 
     def hold_then_kill(jobs, label=""):
         held = hold(jobs, label)
@@ -94,7 +94,7 @@ def test_a_worker_that_dies_with_codes_changes_nothing(cluster, store, rows, mon
             os.kill(killed[0], signal.SIGKILL)
         return held
 
-    monkeypatch.setattr(cluster, "hold", hold_then_kill)
+    monkeypatch.setattr(cluster, "persist", hold_then_kill)
     model = train(clone(EXACT), store, cluster)
     assert killed and model.n_iter_ == 3
     assert_as_in_memory(model, rows)
@@ -111,8 +111,8 @@ def test_what_reaches_the_driver_does_not_grow_with_the_rows():
 
     def largest_result(n):
         X, executor = np.random.default_rng(0).normal(size=(n, 4)), Counting()
-        source = ArraySource(X, (X[:, 0] > X[:, 1]).astype(np.intp), np.arange(2))
-        GEBDDLClassifier(max_iter=1)._fit_source(source, executor)
+        source = array_source(X, (X[:, 0] > X[:, 1]).astype(np.intp), np.arange(2))
+        training.train(GEBDDLClassifier(max_iter=1)._spec(), source, executor)
         return executor.largest
 
     assert largest_result(100_000) < 1.05 * largest_result(10_000)

@@ -9,17 +9,17 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize, minimize_scalar
 from sklearn.svm import LinearSVC
 
-from rvfldl_dask._execution.jobs import Held
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._execution.jobs import Persisted
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._margin import newton, rim, search
+from rvfldl_dask._margin import newton, search, working_set
 from rvfldl_dask._margin.codes import CodeStep, Terms, step_codes
 from rvfldl_dask._margin.dictionary import Dictionary, atom_gradient, code_sums
 from rvfldl_dask._margin.newton import EXACT
 from rvfldl_dask._margin.radius import EnclosingBall, MeanBall
-from rvfldl_dask._margin.search import RadiusSearch, Search, finish, fit_machines
+from rvfldl_dask._margin.search import NewtonSearch, RadiusSearch, finish, fit_svms
 from rvfldl_dask._margin.solver import Solver
-from rvfldl_dask._margin.svm import Machines, imitating, stretched, targets
-from rvfldl_dask._maths.rows import Block
+from rvfldl_dask._margin.svm import SVMs, imitating, stretched, targets
 
 LAMBDA1, THETA, CLASSES = 0.05, 3.0, np.arange(3)
 RADII = [None, "exact", "approximate"]
@@ -29,26 +29,26 @@ def block(X, labels=None):
     return Block(X, np.arange(len(X)) % 3 if labels is None else labels, np.ones(len(X)))
 
 
-def in_spans(rows, size=7):
-    """Uneven spans, one of them empty."""
-    return [Held(part) for part in (rows[:0], *rows.split(size))]
+def in_partitions(rows, size=7):
+    """Uneven partitions, one of them empty."""
+    return [Persisted(part) for part in (rows[:0], *rows.split(size))]
 
 
 def point(n=12, n_atoms=4, n_features=5, seed=0):
-    """Random X, S, D and planes."""
+    """Random X, S, D and coefficients."""
     rng = np.random.default_rng(seed)
     shapes = (n, n_features), (n, n_atoms), (n_atoms, n_features), (3, n_atoms + 1)
-    X, S, D, planes = (rng.normal(size=shape) / 2 for shape in shapes)
-    return X, S, D / np.linalg.norm(D, axis=1, keepdims=True), planes
+    X, S, D, coefficients = (rng.normal(size=shape) / 2 for shape in shapes)
+    return X, S, D / np.linalg.norm(D, axis=1, keepdims=True), coefficients
 
 
 def f1(X, S, D):
     return np.sum((X - S @ D) ** 2) + LAMBDA1 * np.sum(S**2)
 
 
-def f3(S, planes, theta=THETA):
+def f3(S, coefficients, theta=THETA):
     total = 0
-    for label, (*w, b) in enumerate(planes):
+    for label, (*w, b) in enumerate(coefficients):
         t = np.where(np.arange(len(S)) % 3 == label, 1, -1)
         total += np.dot(w, w) + theta * np.sum(np.maximum(0, 1 - t * (S @ w + b)) ** 2)
     return total
@@ -96,11 +96,11 @@ class Counting(LocalExecutor):
         return super().run(jobs, label)
 
 
-def enclose(codes, theta=THETA, start=None, kind=RadiusSearch, executor=None, span=7):
+def enclose(codes, theta=THETA, start=None, kind=RadiusSearch, executor=None, partition=7):
     start = start or EnclosingBall.around(code_sums(codes, codes), theta)
     enclosing = kind("radius", start, EXACT)
-    finish([enclosing], in_spans(codes, span), executor or LocalExecutor())
-    return replace(start, planes=enclosing.planes), enclosing.values[0]
+    finish([enclosing], in_partitions(codes, partition), executor or LocalExecutor())
+    return replace(start, coefficients=enclosing.coefficients), enclosing.values[0]
 
 
 def ball_of(S, radius):
@@ -109,9 +109,12 @@ def ball_of(S, radius):
     return radius and enclose(block(S))[0]
 
 
-def terms_at(S, D, planes, radius, lambda2):
-    machines, prices = Machines(planes, CLASSES, THETA), (lambda2 * f2(S, radius), lambda2 * f3(S, planes))
-    return Terms(Dictionary(D, LAMBDA1), machines, ball_of(S, radius), *prices)
+def terms_at(S, D, coefficients, radius, lambda2):
+    svms, multipliers = (
+        SVMs(coefficients, CLASSES, THETA),
+        (lambda2 * f2(S, radius), lambda2 * f3(S, coefficients)),
+    )
+    return Terms(Dictionary(D, LAMBDA1), svms, ball_of(S, radius), *multipliers)
 
 
 def test_gradients_of_the_fidelity():
@@ -126,13 +129,13 @@ def test_gradients_of_the_fidelity():
 
 
 def test_gradients_of_the_margin():
-    _, S, _, planes = point()
-    machines = Machines(planes, CLASSES, THETA)
-    violated = machines.shortfalls(block(S))[0] > 0
+    _, S, _, coefficients = point()
+    svms = SVMs(coefficients, CLASSES, THETA)
+    violated = svms.slacks(block(S))[0] > 0
     assert violated.any() and not violated.all()
-    assert_allclose(machines.code_gradient(block(S)), differences(lambda S: f3(S, planes), S), atol=1e-7)
-    in_planes = newton.gradient(machines, newton.curvature(machines, block(S)))
-    assert_allclose(in_planes, differences(lambda planes: f3(S, planes), planes), atol=1e-7)
+    assert_allclose(svms.code_gradient(block(S)), differences(lambda S: f3(S, coefficients), S), atol=1e-7)
+    in_planes = newton.gradient(svms, newton.curvature(svms, block(S)))
+    assert_allclose(in_planes, differences(lambda coefficients: f3(S, coefficients), coefficients), atol=1e-7)
 
 
 @pytest.mark.parametrize("radius", RADII[1:])
@@ -143,15 +146,17 @@ def test_gradient_of_the_radius(radius):
 
 @pytest.mark.parametrize("radius", RADII)
 def test_gradient_of_the_whole_objective(radius):
-    X, S, D, planes = point()
-    expected = differences(lambda S: f1(X, S, D) + 0.01 * f2(S, radius) * f3(S, planes), S)
-    assert_allclose(terms_at(S, D, planes, radius, 0.01).code_gradient(X, block(S)), expected, atol=1e-6)
+    X, S, D, coefficients = point()
+    expected = differences(lambda S: f1(X, S, D) + 0.01 * f2(S, radius) * f3(S, coefficients), S)
+    assert_allclose(
+        terms_at(S, D, coefficients, radius, 0.01).code_gradient(X, block(S)), expected, atol=1e-6
+    )
 
 
-@pytest.mark.parametrize("rim_rows", [1, rim.RIM_ROWS])
+@pytest.mark.parametrize("rim_rows", [1, working_set.WORKING_ROWS])
 @pytest.mark.parametrize(("n", "n_atoms", "theta"), [(40, 3, 5), (40, 3, 0.01), (15, 30, 5), (40, 6, 1e5)])
 def test_exact_radius_solves_the_quadratic_programme(n, n_atoms, theta, rim_rows, monkeypatch):
-    monkeypatch.setattr(rim, "RIM_ROWS", rim_rows)
+    monkeypatch.setattr(working_set, "WORKING_ROWS", rim_rows)
     S = point(n, n_atoms)[1] + 3
     ball, squared_radius = enclose(block(S), theta)
     beta = best_beta(S, theta)
@@ -163,7 +168,7 @@ def test_exact_radius_solves_the_quadratic_programme(n, n_atoms, theta, rim_rows
 def test_the_ball_meets_its_dual_whatever_the_rim_leaves_out(seed, monkeypatch, caplog):
     """No feasible beta gives eq. 47 a value above R^2, so one that reaches the ball's value proves it."""
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(rim, "RIM_ROWS", int(rng.choice([1, 30, 100])))
+    monkeypatch.setattr(working_set, "WORKING_ROWS", int(rng.choice([1, 30, 100])))
     n_atoms, theta = rng.integers(1, 12), 10 ** rng.uniform(-2, 3)
     S = [
         rng.normal(size=(300, n_atoms)),
@@ -173,7 +178,7 @@ def test_the_ball_meets_its_dual_whatever_the_rim_leaves_out(seed, monkeypatch, 
         np.sign(rng.normal(size=(300, n_atoms))),  # all on one sphere
     ][seed % 5]
     weights = rng.uniform(0.1, 1, 300) * rng.choice([0.01, 1, 100])
-    ball, squared_radius = enclose(Block(S, None, weights), theta, span=70)
+    ball, squared_radius = enclose(Block(S, None, weights), theta, partition=70)
     beta = weights * ball.beta(S)
     assert_allclose(beta.sum(), 1, atol=1e-4)
     beta /= beta.sum()
@@ -187,21 +192,21 @@ def test_the_passes_for_the_radius_do_not_grow_with_the_rows():
         """From the first guess, and again after the codes have moved as in a round."""
         rng, cold, warm = np.random.default_rng(0), Counting(), Counting()
         S = rng.normal(size=(n, 40))
-        ball, _ = enclose(block(S), kind=kind, executor=cold, span=10_000)
+        ball, _ = enclose(block(S), kind=kind, executor=cold, partition=10_000)
         moved = 0.95 * S + rng.normal(size=S.shape) / 10
-        enclose(block(moved), start=ball, kind=kind, executor=warm, span=10_000)
+        enclose(block(moved), start=ball, kind=kind, executor=warm, partition=10_000)
         return cold.trips, warm.trips
 
     for n in (5_000, 50_000):
         cold, warm = passes(n, RadiusSearch)
         assert cold <= 4 and warm == 1
-    assert min(passes(50_000, Search)) > 4
+    assert min(passes(50_000, NewtonSearch)) > 4
 
 
 def test_a_ball_that_touches_no_code_shrinks():
     codes = block(point(40)[1])
     ball, expected = enclose(codes)
-    wide = replace(ball, planes=ball.planes + np.array([1, 0, 0, 0, 50]))
+    wide = replace(ball, coefficients=ball.coefficients + np.array([1, 0, 0, 0, 50]))
     assert not wide.beta(codes.X).any()
     assert_allclose(enclose(codes, start=wide)[1], expected)
 
@@ -210,12 +215,14 @@ def test_a_ball_that_touches_no_code_shrinks():
 def test_machines_are_linear_svc(digits_split, n, theta):
     X, y = digits_split[0][:n] / 60, digits_split[2][:n]
     weights = np.random.default_rng(0).uniform(0.5, 2, n)
-    start = Machines(np.zeros((10, 65)), np.arange(10), theta)
-    planes = fit_machines(start, in_spans(Block(X, y, weights), 110), LocalExecutor(), EXACT).planes
+    start = SVMs(np.zeros((10, 65)), np.arange(10), theta)
+    coefficients = fit_svms(
+        start, in_partitions(Block(X, y, weights), 110), LocalExecutor(), EXACT
+    ).coefficients
     # liblinear halves |w|^2, and penalises the intercept unless its feature is large.
     peer = LinearSVC(C=theta / 2, intercept_scaling=300, dual=False, tol=1e-12, max_iter=10_000)
     peer.fit(X, y, sample_weight=weights)
-    assert_allclose(planes, np.column_stack([peer.coef_, peer.intercept_]), atol=2e-3)
+    assert_allclose(coefficients, np.column_stack([peer.coef_, peer.intercept_]), atol=2e-3)
 
 
 def test_stretching_finds_each_machines_best_scale_and_leaves_fewer_rows_short():
@@ -224,20 +231,20 @@ def test_stretching_finds_each_machines_best_scale_and_leaves_fewer_rows_short()
     found = stretched(start, codes)
     for label in CLASSES:
         best = minimize_scalar(
-            lambda a, c: f3(codes.X, start.planes * a ** (c == CLASSES)[:, None]), args=(label,)
+            lambda a, c: f3(codes.X, start.coefficients * a ** (c == CLASSES)[:, None]), args=(label,)
         )
-        assert_allclose(found.planes[label], best.x * start.planes[label], rtol=1e-5)
-    before, after = ((machines.shortfalls(codes)[0] > 0).sum() for machines in (start, found))
+        assert_allclose(found.coefficients[label], best.x * start.coefficients[label], rtol=1e-5)
+    before, after = ((svms.slacks(codes)[0] > 0).sum() for svms in (start, found))
     assert after < 0.7 * before
 
 
 def test_classes_solved_in_groups_get_the_same_machines(monkeypatch):
-    _, S, _, planes = point(40)
-    arguments = Machines(planes, CLASSES, THETA), in_spans(block(S)), LocalExecutor(), EXACT
-    together = fit_machines(*arguments).planes
+    _, S, _, coefficients = point(40)
+    arguments = SVMs(coefficients, CLASSES, THETA), in_partitions(block(S)), LocalExecutor(), EXACT
+    together = fit_svms(*arguments).coefficients
     monkeypatch.setattr(search, "HESSIAN_VALUES", 1)
-    assert len(Search("svm", arguments[0], EXACT).groups(1)) == 3
-    assert_allclose(fit_machines(*arguments).planes, together, atol=1e-12)
+    assert len(NewtonSearch("svm", arguments[0], EXACT).groups(1)) == 3
+    assert_allclose(fit_svms(*arguments).coefficients, together, atol=1e-12)
 
 
 def test_atom_steps_reach_the_constrained_minimum():
@@ -255,8 +262,8 @@ def test_atom_steps_reach_the_constrained_minimum():
 
 @pytest.mark.parametrize("radius", RADII)
 def test_code_steps_reach_a_point_without_slope(radius):
-    X, S, D, planes = point()
-    terms, codes = terms_at(S, D, planes, radius, 0.01), block(S)
+    X, S, D, coefficients = point()
+    terms, codes = terms_at(S, D, coefficients, radius, 0.01), block(S)
     for _ in range(100):
         codes = step_codes(CodeStep.of(terms), block(3 * X), codes)
     assert radius != "exact" or terms.ball.beta(codes.X).any()
@@ -266,28 +273,28 @@ def test_code_steps_reach_a_point_without_slope(radius):
 @pytest.mark.parametrize("lambda2", [0, 1e-3, 1])
 @pytest.mark.parametrize("radius", RADII)
 def test_each_round_reports_the_true_objective_and_lowers_it(radius, lambda2):
-    X, _, D, planes = point(30)
-    rounds = Solver(lambda2, radius, in_spans(block(X), 20), LocalExecutor()).rounds(
-        Dictionary(D, LAMBDA1), Machines(planes, CLASSES, THETA)
+    X, _, D, coefficients = point(30)
+    rounds = Solver(lambda2, radius, in_partitions(block(X), 20), LocalExecutor()).rounds(
+        Dictionary(D, LAMBDA1), SVMs(coefficients, CLASSES, THETA)
     )
     values = []
     for state in islice(rounds, 8):
-        S = np.concatenate([span.value.X for span in state.codes])
+        S = np.concatenate([partition.value.X for partition in state.codes])
         values.append(
-            f1(X, S, state.dictionary.atoms) + lambda2 * f2(S, radius) * f3(S, state.machines.planes)
+            f1(X, S, state.dictionary.atoms) + lambda2 * f2(S, radius) * f3(S, state.svms.coefficients)
         )
         assert_allclose(state.value, values[-1], rtol=1e-6)
     assert len(values) == 8 and (np.diff(values) < 0).all()
 
 
 def test_a_code_step_that_overshoots_is_shortened(monkeypatch):
-    X, _, D, planes = point(30)
+    X, _, D, coefficients = point(30)
     true_step = CodeStep.of
     monkeypatch.setattr(
         CodeStep, "of", lambda terms: replace(s := true_step(terms), curvatures=s.curvatures / 6)
     )
-    rounds = Solver(0.1, "approximate", in_spans(block(X), 20), LocalExecutor()).rounds(
-        Dictionary(D, LAMBDA1), Machines(planes, CLASSES, THETA)
+    rounds = Solver(0.1, "approximate", in_partitions(block(X), 20), LocalExecutor()).rounds(
+        Dictionary(D, LAMBDA1), SVMs(coefficients, CLASSES, THETA)
     )
     values = [state.value for state in islice(rounds, 6)]
     assert len(values) == 6 and (np.diff(values) < 0).all()

@@ -7,6 +7,7 @@ import tempfile
 
 import numpy as np
 import pytest
+from internals import evaluate
 from PIL import Image
 from readers.reading import write
 from sklearn.datasets import load_digits, load_wine
@@ -14,8 +15,7 @@ from sklearn.datasets import load_digits, load_wine
 from rvfldl_dask import RVFLDictionaryLearning, RVFLDLClassifier
 from rvfldl_dask._cli import main
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._workflow import inputs, prediction
-from rvfldl_dask._workflow.evaluation import evaluate
+from rvfldl_dask._operations import inputs, prediction
 from rvfldl_dask.storage import ReadOptions, ingest
 
 WINE = load_wine(as_frame=True)
@@ -36,7 +36,7 @@ def predict(tmp_path, monkeypatch):
 
     def predict(model, source, read=None, **options):
         out = tmp_path / "out.csv"
-        count = prediction.predict_to_csv(model, source, out, LocalExecutor(), read, **options)
+        count = prediction.write_predictions(model, source, out, LocalExecutor(), read, **options)
         with out.open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         out.unlink()

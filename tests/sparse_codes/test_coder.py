@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rvfldl_dask import InputError, sparse_encode
-from rvfldl_dask._maths import sparse_kernel
-from rvfldl_dask._maths.sparse import sparse_coder
+from rvfldl_dask._coders.sparse import kernel as sparse_kernel
+from rvfldl_dask._coders.sparse.coder import sparse_coder
 
 
 def planted(n_features=64, n_atoms=128, n_rows=300, decibels=30, seed=0):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from rvfldl_dask import RVFLDLClassifier, load_model
 from rvfldl_dask._cli import main
-from rvfldl_dask._workflow import codes
+from rvfldl_dask._operations import codes
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def home(tmp_path_factory, sparse_model, X):
 @pytest.fixture
 def run(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(codes, "_SPAN_ROWS", 100)
+    monkeypatch.setattr(codes, "_PARTITION_ROWS", 100)
     return lambda line: main([word.replace("@", f"{home}/") for word in line.split()])
 
 

@@ -5,6 +5,7 @@ import copy
 import dask.array as da
 import numpy as np
 import pytest
+from internals import array_source, evaluate
 from scipy import sparse
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn.decomposition import PCA
@@ -14,9 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from rvfldl_dask import InputError, RVFLDictionaryLearning, RVFLDLClassifier, load_model
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._training.source import ArraySource
-from rvfldl_dask._workflow.evaluation import evaluate
-from rvfldl_dask._workflow.quality import structural_similarities
+from rvfldl_dask._tasks.reconstruction.scores import structural_similarities
 
 
 def mse(a, b):
@@ -48,7 +47,7 @@ def test_scikit_learns_checks_with_the_sparse_coder():
 
 
 def test_nonlinear_atoms_improve_on_the_linear_ones(sparse_model, X):
-    codes, network = sparse_model.transform(X), sparse_model._model
+    codes, network = sparse_model.transform(X), sparse_model._model.predictor
     assert np.count_nonzero(codes, axis=1).max() == 5
     linear = mse(X, network.scaler.undo(codes @ network.coder.atoms))
     assert mse(X, sparse_model.inverse_transform(codes)) < 0.99 * linear
@@ -95,7 +94,10 @@ def test_a_classifier_can_use_sparse_codes(digits_split):
 
 @pytest.mark.parametrize("noise", [3.0, "auto"])
 def test_denoising_beats_matching_pursuit_at_its_best(model, X, noise):
-    noisy, atoms = X + 3 * np.random.default_rng(0).standard_normal(X.shape), model._model.coder.atoms
+    noisy, atoms = (
+        X + 3 * np.random.default_rng(0).standard_normal(X.shape),
+        model._model.predictor.coder.atoms,
+    )
     path = orthogonal_mp(atoms.T, noisy.T, n_nonzero_coefs=8, return_path=True, precompute=True)
     clean = model.denoise(noisy, noise)
     assert mse(X, clean) < min(mse(X, codes @ atoms) for codes in path.T)
@@ -154,13 +156,13 @@ def test_novel_rows_score_lower(model, X):
 
 
 def test_evaluation_agrees_with_scikit_image(sparse_model, dense_model, X):
-    result, decoded = evaluate(sparse_model, ArraySource(X), LocalExecutor()), round_trip(sparse_model, X)
+    result, decoded = evaluate(sparse_model, array_source(X), LocalExecutor()), round_trip(sparse_model, X)
     pairs = zip(X.reshape(-1, 8, 8), decoded.reshape(-1, 8, 8), strict=True)
     assert result["n_samples"] == 200
     assert result["psnr"] == pytest.approx(peak_signal_noise_ratio(X, decoded, data_range=16))
     assert result["ssim"] == pytest.approx(np.mean([structural_similarity(*p, data_range=16) for p in pairs]))
     assert result["nonzeros"] == np.count_nonzero(sparse_model.transform(X)) / 200
-    assert evaluate(dense_model, ArraySource(X), LocalExecutor())["ssim"] is None
+    assert evaluate(dense_model, array_source(X), LocalExecutor())["ssim"] is None
 
 
 @pytest.mark.parametrize(("shape", "window"), [((9, 12, 3), 7), ((4, 9, 1), 3), ((6, 5, 2), 5)])

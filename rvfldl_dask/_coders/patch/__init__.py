@@ -1,0 +1,43 @@
+"""The patch coder, for images."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rvfldl_dask._coders.base import CoderFitting, CoderSpec, halved_and_doubled
+from rvfldl_dask._coders.patch.coder import PatchCoder
+from rvfldl_dask._coders.patch.tuning import CODE_LENGTH, PatchSettings, draw_patch_coder, trial_rows
+from rvfldl_dask._errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchSpec(CoderSpec):
+    patch_size: Any = "auto"
+    n_patch_atoms: Any = "auto"
+    patch_threshold: Any = "auto"
+    pool_grid: Any = "auto"
+
+    size_parameter, scaling, is_cheap = "n_patch_atoms", "none", False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_shape is None:
+            raise InputError("coder='patch' needs image_shape, as a parameter or from `ingest --image-shape`")
+
+    def code_length(self, n_components: int) -> int:
+        cells = PatchSettings.cells if self.pool_grid == "auto" else self.pool_grid
+        if self.n_patch_atoms == "auto":
+            return max(CODE_LENGTH, 2 * cells**2)
+        return 2 * cells**2 * self.n_patch_atoms
+
+    def stored_values(self, n_components: int, n_features: int) -> int:
+        return 0
+
+    def fit(self, fitting: CoderFitting) -> tuple[PatchCoder, tuple[float, ...]]:
+        assert self.image_shape is not None
+        sample = trial_rows(fitting.sample[:10_000])
+        sample = replace(sample, X=fitting.scaler.apply(sample.X))
+        options = (self.patch_size, self.n_patch_atoms, self.patch_threshold, self.pool_grid)
+        return draw_patch_coder(sample, self.image_shape, *options, fitting.rng), ()
+
+    def neighbours(self, coder: PatchCoder) -> dict[str, list[Any]]:
+        return {"n_patch_atoms": halved_and_doubled(coder.filters.shape[1])}

@@ -1,0 +1,128 @@
+"""Blocks of rows, and the partitions that deliver them to tasks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._stored import Array, stored
+
+BLOCK_ROWS = 4096
+
+
+@stored("block")
+@dataclass(frozen=True)
+class Block:
+    """Rows that are in memory together.
+
+    Attributes
+    ----------
+    X : (n, d) array, in the source's dtype
+    labels : (n,) array of indices into the source's classes, or None
+    weights : (n,) float64 array
+    numbers : (n,) array, each row's place in its source, or None
+    """
+
+    X: Array
+    labels: Array | None
+    weights: Array
+    numbers: Array | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Between Dask workers, arrays arrive as views at any offset of one buffer. numpy copies a misaligned
+        # one for each product, which triples the time of every later pass. Copying all frees the buffer.
+        if not all(part.flags.aligned for part in state.values() if part is not None):
+            state = {name: None if part is None else part.copy("K") for name, part in state.items()}
+        vars(self).update(state)
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, rows: slice | Array) -> "Block":
+        labels, numbers = (None if part is None else part[rows] for part in (self.labels, self.numbers))
+        return Block(self.X[rows], labels, self.weights[rows], numbers)
+
+    def weighted(self, factors: Array | float) -> "Block":
+        return replace(self, weights=self.weights * factors)
+
+    def weighing(self) -> "Block":
+        """The rows of positive weight."""
+        return self if self.weights.all() else self[self.weights > 0]
+
+    def relabelled(self, positions: Array) -> "Block":
+        return replace(self, labels=positions[self.labels])
+
+    def split(self, size: int) -> Iterator["Block"]:
+        """Cut into consecutive blocks of at most `size` rows."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A run of consecutive rows that one task reads for itself.
+
+    `read` gives the blocks, each of `steps` turns a block into another, and `factor` multiplies the weights.
+    """
+
+    read: Callable[[], Iterable[Block]]
+    steps: tuple[Callable[[Block], Block], ...] = ()
+    factor: float = 1.0
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows in order, in blocks of bounded size, none of them empty."""
+        for block in self.read():
+            for step in self.steps:
+                block = step(block)
+            yield block if self.factor == 1 else block.weighted(self.factor)
+
+
+def join(blocks: Iterable[Block]) -> Block:
+    """Stack one or more blocks."""
+    parts = list(blocks)
+    if len(parts) == 1:
+        return parts[0]
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    return Block(*(None if any(a is None for a in own) else np.concatenate(own) for own in columns))  # type: ignore[arg-type]
+
+
+def rebatch(blocks: Iterable[Block], size: int) -> Iterator[Block]:
+    """Cut and join blocks so that all but the last have `size` rows."""
+    waiting: list[Block] = []
+    room = size
+    for block in blocks:
+        while len(block) >= room:
+            yield join([*waiting, block[:room]])
+            block, waiting, room = block[room:], [], size
+        if len(block):
+            waiting.append(block)
+            room -= len(block)
+    if waiting:
+        yield join(waiting)
+
+
+def require_finite(X: Array, first_row: int = 0) -> None:
+    """Refuse NaN and infinity, naming the first such value's place."""
+    if X.dtype.kind != "f" or not X.size or np.isfinite([X.min(), X.max()]).all():
+        return
+    row, column = np.argwhere(~np.isfinite(X))[0]
+    what = "NaN" if np.isnan(X[row, column]) else "infinity"
+    raise InputError(f"X contains {what} in row {first_row + row}, column {column} (counted from 0)")
+
+
+def block_rows(n_columns: int) -> int:
+    """How many rows of this width to handle at once: `BLOCK_ROWS`, fewer where rows are very wide."""
+    return int(np.clip(2**24 // max(n_columns, 1), 16, BLOCK_ROWS))
+
+
+def in_blocks(function: Callable[[Array], Array], rows: Array, size: int = 1024) -> Array:
+    """Call `function` on so many rows at a time, which keeps its temporaries in cache and the heap small."""
+    size = min(size, block_rows(rows.shape[1]))
+    first = function(rows[:size])
+    if len(rows) <= size:
+        return first
+    out = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    for start in range(0, len(rows), size):
+        out[start : start + size] = function(rows[start : start + size]) if start else first
+    return out

@@ -1,0 +1,151 @@
+"""Cut an array, a Dask array or a store into partitions that tasks read."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from rvfldl_dask._data.blocks import Block, block_rows, rebatch, require_finite
+from rvfldl_dask._data.hashing import row_hashes, uniform
+from rvfldl_dask._execution.jobs import Chunk, Job, job
+from rvfldl_dask._stored import Array
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import Store
+
+# A partial Gram matrix is large, so a task covers many rows before it hands one over.
+PARTITION_ROWS = 32768
+_FEWEST_VALUES = 2**15
+_MOST_DASK_VALUES = 2**25
+
+Reader = Callable[[], Iterable[Block]]
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def partition_edges(n_samples: int, n_features: int, threads: int, size: int) -> list[int]:
+    """Offsets of equal partitions of at most `size` rows: a multiple of `threads`, but for tiny data."""
+    count = -(-n_samples // (size * threads)) * threads
+    worthwhile = max(n_samples * n_features // _FEWEST_VALUES, -(-n_samples // size))
+    count = max(1, min(count, worthwhile, n_samples))
+    return [n_samples * index // count for index in range(count + 1)]
+
+
+def _array_blocks(first_row: int, X: Any, labels: Array | None, weights: Array | None) -> Iterator[Block]:
+    step = block_rows(X.shape[1])
+    for start in range(0, X.shape[0], step):
+        rows = slice(start, start + step)
+        part = X[rows].toarray() if sparse.issparse(X) else X[rows]
+        own = np.ones(len(part)) if weights is None else weights[rows]
+        numbers = first_row + start + np.arange(len(part))
+        yield Block(part, None if labels is None else labels[rows], own, numbers)
+
+
+@dataclass(frozen=True)
+class ArrayRows:
+    """A numpy array or a CSR matrix that has been checked. `labels` are indices into `classes`."""
+
+    X: Any
+    labels: Any = None
+    classes: Array | None = None
+    weights: Any = None
+    version = None
+
+    @property
+    def n_samples(self) -> int:
+        return self.X.shape[0]
+
+    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+        for start, stop in pairwise(partition_edges(self.n_samples, self.X.shape[1], threads, size)):
+            parts = (None if a is None else a[start:stop] for a in (self.X, self.labels, self.weights))
+            yield partial(_array_blocks, first_row + start, *parts)
+
+
+def checked_chunk(X: Any, first_row: int) -> Array:
+    """A chunk of a Dask array as a dense one."""
+    X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+    require_finite(X, first_row)
+    return X
+
+
+def _chunk_reader(first_row: int, X: Any, labels: Array | None, weights: Array | None) -> Reader:
+    return partial(_array_blocks, first_row, checked_chunk(X, first_row), labels, weights)
+
+
+class DaskRows(ArrayRows):
+    """A Dask array. Labels and weights may be Dask or numpy arrays."""
+
+    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+        import dask.array as da
+
+        # Unlike a store's, these partitions sit in memory whole.
+        size = max(1, min(size, _MOST_DASK_VALUES // self.X.shape[1]))
+        edges = partition_edges(self.n_samples, self.X.shape[1], threads, size)
+
+        def chunks(column: Any) -> list[Any]:
+            if column is None or isinstance(column, np.ndarray):
+                return [None if column is None else column[start:stop] for start, stop in pairwise(edges)]
+            cut = da.rechunk(column, (tuple(np.diff(edges).tolist()), -1)[: column.ndim], method="tasks")
+            graph = dict(cut.__dask_graph__())
+            return [Chunk(graph, (cut.name, index, 0)[: 1 + cut.ndim]) for index in range(len(edges) - 1)]
+
+        for start, *parts in zip(edges[:-1], *map(chunks, (self.X, self.labels, self.weights)), strict=True):
+            yield job("read-rows", _chunk_reader, first_row + start, *parts)
+
+
+@dataclass(frozen=True)
+class ValidationSplit:
+    """The rows outside a validation split of this `fraction`, or with `inside` that split alone.
+
+    A row's side follows from its values, not from a seed, so no model that was trained with the same
+    fraction has seen the split, and a smaller one lies inside a larger.
+    """
+
+    fraction: float = 0.0
+    inside: bool = False
+
+    def __call__(self, block: Block) -> Block:
+        if not self.fraction and not self.inside:
+            return block
+        return block[(uniform(row_hashes(block.X, exact=True)) < self.fraction) == self.inside]
+
+
+def _store_blocks(first_row: int, rows: Any, n_features: int, split: ValidationSplit) -> Iterator[Block]:
+    def blocks(start: int) -> Iterator[Block]:
+        for X, labels in rows.read():
+            yield split(Block(X, labels, np.ones(len(X)), start + np.arange(len(X))))
+            start += len(X)
+
+    return rebatch(blocks(first_row), block_rows(n_features))
+
+
+@dataclass(frozen=True)
+class StoreRows:
+    """A store's rows on one side of a split. `n_samples` is an upper bound; a partition may be empty."""
+
+    store: "Store"
+    split: ValidationSplit
+
+    @property
+    def n_samples(self) -> int:
+        return self.store.n_samples
+
+    @property
+    def classes(self) -> Array | None:
+        return self.store.classes
+
+    @property
+    def version(self) -> str:
+        return f"{self.store.data_version}:{self.split}"
+
+    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+        # Equal partitions matter more than whole chunks: a chunk on an edge is merely read twice.
+        width = self.store.n_features
+        for start, stop in pairwise(partition_edges(self.n_samples, width, threads, size)):
+            yield partial(_store_blocks, first_row + start, self.store.slice(start, stop), width, self.split)

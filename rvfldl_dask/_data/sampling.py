@@ -1,0 +1,172 @@
+"""The sampling pass: count the rows and classes, find each column's extremes, and draw a seeded sample."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import Block, Partition, join
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.ranges import ColumnRanges, fit_ranges
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, job, tree_sum
+from rvfldl_dask._stored import Array, stored
+
+_PARTITION_ROWS = 2**19  # the work is light and the sample is not, so partitions are long
+
+
+@dataclass(frozen=True)
+class SampleSize:
+    """A sample holds the `total` rows with the lowest hashes, and the lowest `per_class` of each class."""
+
+    total: int
+    per_class: int = 0
+
+
+@stored("sample", hashes="tickets")
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows in the order of their hashes; a row's copies are merged, and their weights added.
+
+    `size` and `per_class` are those of `SampleSize`. `clashes` counts the rows that were merged although
+    they differ beyond float32's precision.
+    """
+
+    size: int
+    hashes: Array
+    rows: Block
+    clashes: int = 0
+    per_class: int = 0
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def __getitem__(self, rows: slice | Array) -> "Sample":
+        return replace(self, hashes=self.hashes[rows], rows=self.rows[rows])
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return _lowest([self, other])
+
+    def distinct(self) -> "Sample":
+        """Without the copies that differ only in their label."""
+        firsts = np.unique(self.hashes, return_index=True)[1]
+        return self if len(firsts) == len(self) else self[firsts]
+
+    def limits(self, n_classes: int) -> Array:
+        """For each class, the hash above which no row can enter any more."""
+        limits = np.full(max(n_classes, 1), np.iinfo(np.uint64).max if self.per_class else 0, np.uint64)
+        if self.per_class and self.rows.labels is not None:
+            last = ranks_in_class(self.rows.labels) == self.per_class - 1
+            limits[self.rows.labels[last]] = self.hashes[last]
+        if len(self) < self.size:
+            return np.full_like(limits, np.iinfo(np.uint64).max)
+        return np.maximum(limits, self.hashes[self.size - 1]) if self.size else limits
+
+
+def ranks_in_class(labels: Array) -> Array:
+    """For each row, how many earlier ones have its label."""
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty(len(labels), np.intp)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def _lowest(parts: list[Sample]) -> Sample:
+    """Merge samples, or any rows with their hashes, into one of the first one's size."""
+    hashes, rows = np.concatenate([part.hashes for part in parts]), join(part.rows for part in parts)
+    labels = np.zeros(len(rows), np.intp) if rows.labels is None else rows.labels
+    order = np.lexsort((labels, hashes))
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (np.diff(hashes[order]) != 0) | (np.diff(labels[order]) != 0)
+    firsts, copies = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    clashes = sum(part.clashes for part in parts)
+    if rows.X.dtype.itemsize > 2:
+        clashes += int((rows.X[order[copies]] != rows.X[order[copies - 1]]).any(axis=1).sum())
+    weights = np.add.reduceat(rows.weights[order], firsts) if len(order) else rows.weights
+    wanted = np.arange(len(firsts)) < parts[0].size
+    if parts[0].per_class:
+        wanted |= ranks_in_class(labels[order[firsts]]) < parts[0].per_class
+    kept = order[firsts[wanted]]
+    rows = replace(rows[kept], weights=weights[wanted])
+    return replace(parts[0], hashes=hashes[kept], rows=rows, clashes=clashes)
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """Each column's lowest and highest value, of shape (2, d), and the numbers of their rows."""
+
+    values: Array
+    rows: Array
+
+    @classmethod
+    def none(cls, n_features: int) -> "Extremes":
+        return cls(np.tile([[np.inf], [-np.inf]], n_features), np.zeros((2, n_features), np.int64))
+
+    def _beaten(self, values: Array) -> Array:
+        return np.array([values[0] < self.values[0], values[1] > self.values[1]])
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        beaten = self._beaten(other.values)
+        return Extremes(np.where(beaten, other.values, self.values), np.where(beaten, other.rows, self.rows))
+
+    def including(self, block: Block) -> "Extremes":
+        assert block.numbers is not None
+        values, rows = np.array([np.fmin.reduce(block.X), np.fmax.reduce(block.X)]), self.rows.copy()
+        for side, beaten in enumerate(self._beaten(values)):
+            rows[side, beaten] = block.numbers[(block.X[:, beaten] == values[side, beaten]).argmax(axis=0)]
+        return self + Extremes(values.astype(np.float64), rows)
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """What the pass finds of the rows of positive weight. `class_totals` is the weight of each class."""
+
+    hasher: RowHasher
+    n_rows: int
+    class_totals: Array
+    extremes: Extremes
+    sample: Sample
+
+    @cached_property
+    def ranges(self) -> ColumnRanges:
+        X = self.sample.distinct().rows.X
+        return fit_ranges(X[: int(np.clip(2**24 // X.shape[1], 1000, 3000))])
+
+    def __add__(self, other: "SampledRows") -> "SampledRows":
+        counts = self.n_rows + other.n_rows, self.class_totals + other.class_totals
+        return SampledRows(self.hasher, *counts, self.extremes + other.extremes, self.sample + other.sample)
+
+
+def sample_partition(partition: Partition, nothing: SampledRows) -> SampledRows:
+    """`nothing` is the result for no rows."""
+    n_rows, totals, extremes, parts = 0, nothing.class_totals, nothing.extremes, [nothing.sample]
+    limits = nothing.sample.limits(len(totals))
+    for block in filter(len, map(Block.weighing, partition.blocks())):
+        labels = np.zeros(len(block), np.intp) if block.labels is None else block.labels
+        n_rows, totals = n_rows + len(block), totals + np.bincount(labels, block.weights, len(totals))
+        extremes, hashes = extremes.including(block), nothing.hasher.hashes(block)
+        parts.append(replace(nothing.sample, hashes=hashes, rows=block)[hashes <= limits[labels]])
+        if sum(map(len, parts)) > 2 * max(nothing.sample.size, len(parts[0])):
+            parts = [_lowest(parts)]
+            limits = parts[0].limits(len(totals))
+    return SampledRows(nothing.hasher, n_rows, totals, extremes, _lowest(parts))
+
+
+def sample_rows(source: Source, hasher: RowHasher, size: SampleSize, executor: Executor) -> SampledRows:
+    sample = Sample(size.total, np.zeros(0, np.uint64), source.no_rows(), per_class=size.per_class)
+    totals = np.zeros(1 if source.classes is None else max(len(source.classes), 1))
+    nothing = SampledRows(hasher, 0, totals, Extremes.none(source.n_features), sample)
+    partitions = source.partitions(executor.threads, _PARTITION_ROWS)
+    jobs = [job("sample-rows", sample_partition, partition, nothing) for partition in partitions]
+    return executor.run([tree_sum("merge-samples", jobs)], "Sampling rows")[0]
+
+
+def first_sample(source: Source, hasher: RowHasher, size: SampleSize, executor: Executor) -> SampledRows:
+    """Sample for a new model. Rows that differ only beyond float32's digits are hashed exactly."""
+    found = sample_rows(source, hasher, size, executor)
+    if not found.n_rows:
+        raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
+    if hasher.exact or found.sample.clashes <= len(found.sample) // 10:
+        return found
+    return sample_rows(source, replace(hasher, exact=True), size, executor)

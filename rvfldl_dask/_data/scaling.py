@@ -1,0 +1,118 @@
+"""Step 1: bring samples to a norm of about 1, which the coder's prior and the penalties assume."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rvfldl_dask._data.ranges import CLIP, ColumnRanges, fit_ranges
+from rvfldl_dask._execution.jobs import Executor, Persisted, job
+from rvfldl_dask._stored import Array, stored
+
+SCALINGS = ("unit", "centred", "standard", "log", "global", "none")
+BY_COLUMN = ("standard", "log")  # the others have one factor for all columns
+
+
+@stored("scaler")
+@dataclass(frozen=True)
+class Scaler:
+    """y = (t(x) - shift) * factor, then divided by its norm if the kind is "unit".
+
+    t is asinh(x / knee) where there is a `knee`, and otherwise nothing. `shift` and `factor` have a value
+    for each column, or one for all. First x is clipped to `low` and `high`, so that no one value can
+    dominate a sum; models of format 1 have no such bounds.
+    """
+
+    kind: str
+    factor: Array
+    shift: Array | None = None
+    knee: Array | None = None
+    low: Array | None = None
+    high: Array | None = None
+
+    def apply(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
+        """Scale rows of any numeric dtype into a new array."""
+        # Wide inputs are shifted before they are rounded, or a large offset would swallow their detail.
+        work = np.result_type(X.dtype, dtype)
+        rows = X.astype(work, order="C")
+        if self.low is not None and self.high is not None:
+            np.clip(rows, self.low.astype(work), self.high.astype(work), out=rows)
+        if self.knee is not None:
+            np.arcsinh(rows / self.knee.astype(work), out=rows)
+        if self.shift is not None:
+            rows -= self.shift.astype(work)
+        rows *= self.factor.astype(work)
+        if self.kind == "unit":
+            rows = unit_rows(rows)
+        return rows.astype(dtype, copy=False)
+
+    def undo(self, rows: Array) -> Array:
+        """Return to the input's units. After "unit" scaling every row has the data's typical norm."""
+        X = rows / self.factor.astype(rows.dtype)
+        if self.shift is not None:
+            X = X + self.shift.astype(rows.dtype)
+        return X if self.knee is None else np.sinh(X) * self.knee.astype(rows.dtype)
+
+
+def unit_rows(rows: Array) -> Array:
+    """Divide each row by its norm; a row of zeros stays as it is."""
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    return rows / np.where(norms > 0, norms, 1)[:, None]
+
+
+def fit_scaler(kind: str, X: Array, ranges: ColumnRanges | None = None) -> Scaler:
+    """Take a scaling's constants from rows in random order, leaving out their outliers."""
+    ranges = ranges or fit_ranges(X)
+    # Under one factor for all columns, a value is large only beside the widest of them.
+    low, high = ranges.bounds(CLIP, shared=kind not in BY_COLUMN)
+    if kind == "none":
+        return Scaler(kind, np.ones(1), low=low, high=high)
+    rows = X.astype(np.float64)
+    np.copyto(rows, ranges.median, where=~((rows >= low) & (rows <= high)))
+    return replace(_fit_constants(kind, rows), low=low, high=high)
+
+
+def _fit_constants(kind: str, rows: Array) -> Scaler:
+    knee = None
+    if kind in ("unit", "global"):
+        return Scaler(kind, _inverse_norm(rows))
+    if kind == "log":
+        # Each column turns from linear to logarithmic at about a third of its typical non-zero size.
+        sizes = np.abs(rows)
+        logs = np.log(sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        knee = np.exp(logs.sum(axis=0) / np.maximum((sizes > 0).sum(axis=0), 1)) / 3
+        rows = np.arcsinh(rows / knee)
+    varies = rows.max(axis=0) > rows.min(axis=0)
+    shift = np.where(varies, rows.mean(axis=0), rows[0])
+    rows -= shift
+    if kind == "centred":
+        return Scaler(kind, _inverse_norm(rows), shift)
+    largest = np.where(varies, np.abs(rows).max(axis=0), 1)
+    rows /= largest
+    spread = largest * np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    spread[~varies] = np.maximum(np.abs(shift[~varies]), spread.max() or 1)
+    return Scaler(kind, 1 / (spread * np.sqrt(max(varies.sum(), 1))), shift, knee)
+
+
+def _inverse_norm(rows: Array) -> Array:
+    largest = max(rows.max(), -rows.min())
+    if largest == 0:
+        return np.ones(1)
+    return np.array([np.sqrt(len(rows)) / (largest * np.linalg.norm(rows / largest))])
+
+
+def best_scaling(
+    trial: Callable[..., tuple[float, Any]], args: Any, executor: Executor, order: Sequence[str], tie: float
+) -> tuple[str, Any]:
+    """What scaling="auto" chooses, and what else its trial found. `trial(kind, *args)` gives (loss, that)."""
+    shared = [Persisted(value, "tuning-sample") for value in args]
+    trials = executor.run([job("try-scaling", trial, kind, *shared, tags=(kind,)) for kind in order])
+    best = first_best([loss for loss, _ in trials], tie)
+    return order[best], trials[best][1]
+
+
+def first_best(losses: Sequence[float], tie: float) -> int:
+    """The first loss that exceeds the lowest by no more than the share `tie`."""
+    return next(number for number, loss in enumerate(losses) if loss <= (1 + tie) * min(losses))

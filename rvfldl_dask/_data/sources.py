@@ -1,0 +1,162 @@
+"""A source of rows: what its columns are, which batches it stands for, and how tasks get at it."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import Block, Partition
+from rvfldl_dask._data.labels import positions
+from rvfldl_dask._data.partitions import PARTITION_ROWS, ArrayRows, StoreRows, ValidationSplit
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
+from rvfldl_dask._stored import Array, stored
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import Store
+
+# Each batch that is summed apart hands over whole Gram matrices, which many small batches do not repay.
+_MOST_BATCHES_APART = 64
+
+
+@stored("schema")
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a source, and so those that a model expects."""
+
+    n_features: int
+    feature_names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    def require(self, other: "Schema") -> None:
+        """Refuse data that does not have this model's columns."""
+        if other.n_features != self.n_features:
+            raise InputError(f"the data has {other.n_features} features, the model {self.n_features}")
+        for mine, theirs in zip(self.feature_names or (), other.feature_names or (), strict=False):
+            if mine != theirs:
+                raise InputError(f"the data has the column {theirs!r} where the model has {mine!r}")
+
+    def column(self, index: int) -> str:
+        """A column, as messages name it."""
+        return f"column {self.feature_names[index]!r}" if self.feature_names else f"column {index}"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows to learn from or to score. Its blocks' labels are always indices into its own `classes`.
+
+    Attributes
+    ----------
+    parts : the rows, each part with a factor on its weights
+    store : the batches that it stands for, if it is a store's
+    steps : applied to each block as it is read
+    """
+
+    schema: Schema
+    dtype: np.dtype[Any]
+    classes: Array | None
+    parts: tuple[tuple[ArrayRows | StoreRows, float], ...]
+    store: "Store | None" = None
+    split: ValidationSplit = field(default_factory=ValidationSplit)
+    steps: tuple[Callable[[Block], Block], ...] = ()
+
+    @classmethod
+    def of_rows(cls, rows: ArrayRows, schema: Schema | None = None) -> "Source":
+        return cls(schema or Schema(rows.X.shape[1]), rows.X.dtype, rows.classes, ((rows, 1.0),))
+
+    @classmethod
+    def of_store(cls, store: "Store", validation_fraction: float = 0.0, inside: bool = False) -> "Source":
+        """A store's rows outside a validation split, or `inside` it."""
+        schema = Schema(store.n_features, store.feature_names, store.image_shape)
+        split = ValidationSplit(validation_fraction, inside)
+        return cls(schema, store.dtype, store.classes, ((StoreRows(store, split), 1.0),), store, split)
+
+    @property
+    def n_samples(self) -> int:
+        return sum(rows.n_samples for rows, _ in self.parts)
+
+    @property
+    def n_features(self) -> int:
+        return self.schema.n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def stores(self) -> list["Store"]:
+        """What workers must be able to read."""
+        return [] if self.store is None else [self.store]
+
+    @property
+    def in_memory(self) -> bool:
+        return all(type(rows) is ArrayRows for rows, _ in self.parts)
+
+    @property
+    def version(self) -> str | None:
+        """Changes whenever the rows or their weights do; None if that cannot be known."""
+        return None if self.store is None else repr([(rows.version, factor) for rows, factor in self.parts])
+
+    def no_rows(self) -> Block:
+        labels = None if self.classes is None else np.zeros(0, np.intp)
+        return Block(np.zeros((0, self.n_features), self.dtype), labels, np.zeros(0), np.zeros(0, np.int64))
+
+    def mapped(self, step: Callable[[Block], Block], **changes: Any) -> "Source":
+        """The rows after one more step, which may bring `changes` to the source's fields."""
+        return replace(self, steps=(*self.steps, step), **changes)
+
+    def unlabelled(self) -> "Source":
+        return self.mapped(partial(replace, labels=None), classes=None)
+
+    def select(self, numbers: Iterable[int]) -> "Source":
+        """These batches of the store alone."""
+        assert self.store is not None
+        store = self.store.select(numbers)
+        return replace(self, parts=((StoreRows(store, self.split), 1.0),), store=store)
+
+    def by_batch(self, decay: float, together: Collection[int] | None = None) -> "Source":
+        """Discount each batch of a store by `decay` for every later one.
+
+        Batches other than those `together` (by default all) become parts of their own, whose sums round the
+        same way whichever others are learned with them.
+        """
+        if self.store is None:
+            return self
+        numbers = [batch.number for batch in self.store.batches]
+        apart = numbers if decay != 1 else [] if together is None else sorted({*numbers} - {*together})
+        groups = [[n] for n in apart] if decay != 1 or len(apart) <= _MOST_BATCHES_APART else [apart]
+        groups = [group for group in (sorted({*numbers} - {*apart}), *groups) if group]
+        rows = [StoreRows(self.store.select(group), self.split) for group in groups]
+        return replace(self, parts=tuple((own, decay ** (len(rows) - n)) for n, own in enumerate(rows, 1)))
+
+    def partitions(self, threads: int, size: int = PARTITION_ROWS) -> list[Job | Persisted]:
+        """Cut the rows, in order, into about equal partitions of at most `size` that keep `threads` busy."""
+        found: list[Job | Persisted] = []
+        first_row = 0
+        for rows, factor in self.parts:
+            steps = self.steps
+            if self.classes is not None and rows.classes is not None and rows.classes is not self.classes:
+                steps = (partial(Block.relabelled, positions=positions(rows.classes, self.classes)), *steps)
+            for read in rows.readers(first_row, threads, size):
+                if isinstance(read, Job):
+                    found.append(job("prepare-rows", Partition, read, steps, factor))
+                else:
+                    found.append(Persisted(Partition(read, steps, factor), "rows"))
+            first_row += rows.n_samples
+        return found
+
+    def jobs(self, name: str, function: Callable[..., Any], executor: Executor, *args: Any) -> list[Job]:
+        """A job for each partition, which calls `function(partition, *args)`. The arguments are sent once."""
+        shared = [Persisted(value, "model") for value in args]
+        return [job(name, function, partition, *shared) for partition in self.partitions(executor.threads)]
+
+    def row(self, number: int) -> str:
+        """A row, as messages name it."""
+        stores = (rows.store for rows, _ in self.parts if isinstance(rows, StoreRows))
+        for batch in (batch for store in stores for batch in store.batches):
+            if number < batch.n_samples:
+                return f"row {number} of batch {batch.number} ({batch.source})"
+            number -= batch.n_samples
+        return f"row {number}"

@@ -1,1 +1,0 @@
-"""The method on numpy blocks. Nothing here imports Dask, Prefect or zarr."""

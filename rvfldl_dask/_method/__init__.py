@@ -1,0 +1,94 @@
+"""What a model asks of a training method: a plan, a sample to start from, and a way to learn rows."""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.sampling import SampledRows, SampleSize
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._method.plan import Plan
+from rvfldl_dask._tasks.base import Predictor, Task
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows to learn, the task, and where the work runs. `seconds` gathers the time of each stage."""
+
+    source: Source
+    task: Task
+    executor: Executor
+    checkpoint: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        logging.getLogger("rvfldl_dask").info("Stage %r took %.1f s", name, time.perf_counter() - start)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a method chose and found. `held_out` is the task's score on training rows that it left out."""
+
+    n_components: int
+    scaling: str
+    held_out: float | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A method's result.
+
+    `task` is calibrated. `scored` holds the outputs for rows that they were not learned from, if there are
+    any. `state` is what an update goes on from, if the method keeps it.
+    """
+
+    predictor: Predictor
+    task: Task
+    facts: Facts
+    scored: Block | None
+    state: Any = None
+
+
+class Method(ABC):
+    """A way to train, with its settings. A training is `start`, an update `resume`; then `learn`."""
+
+    @abstractmethod
+    def plan(self, source: Source, threads: int) -> Plan:
+        """What a training will need."""
+
+    @abstractmethod
+    def sampling(self, source: Source, state: Any = None) -> tuple[RowHasher, SampleSize]:
+        """The sample that `start` takes; given a state, the one that `resume` takes."""
+
+    @abstractmethod
+    def start(self, training: Training, sampled: SampledRows) -> Any:
+        """Choose all that stays frozen, and return the state of a model that has learned no row."""
+
+    @abstractmethod
+    def learn(self, training: Training, state: Any) -> Trained:
+        """Learn the rows of the training, beside those that the state holds."""
+
+    def why_not_updatable(self) -> str | None:
+        return "its method alternates over all rows and keeps no sums; retrain in full"
+
+    def resume(self, state: Any, training: Training, sampled: SampledRows, keep: float, earlier: Task) -> Any:
+        """The state for an update: its rows' weights times `keep`, in terms of the training's task."""
+        raise NotImplementedError
+
+    def solve_again(self, training: Training, state: Any) -> Trained:
+        """Solve a state under these settings, which differ from its own only in what acts after the sums."""
+        raise NotImplementedError
+
+    def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
+        """For `rvfldl tune`: values of each parameter that matters, on both sides of the one used."""
+        return {}

@@ -1,0 +1,139 @@
+"""A fitted model, and the record of its training."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from rvfldl_dask._data.ranges import ColumnRanges
+from rvfldl_dask._data.sources import Schema, Source
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._method import Facts, Method
+from rvfldl_dask._model.spec import ModelSpec
+from rvfldl_dask._stored import Array, plain, stored
+from rvfldl_dask._tasks.base import Predictor, Scores, Skill, Task
+from rvfldl_dask._tasks.classification import Classification
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import Store
+
+
+@stored("origin", validation_fraction="reserve")
+@dataclass(frozen=True)
+class Origin:
+    """The batches of one store that a model has learned, less the validation split.
+
+    `map_batches` are those from which its feature map was drawn.
+    """
+
+    store_id: str
+    store_version: int
+    data_version: str
+    batches: Sequence[int]
+    validation_fraction: float
+    map_batches: Sequence[int]
+
+    @classmethod
+    def of(cls, source: Source, map_batches: Sequence[int] | None = None) -> "Origin":
+        store = source.store
+        assert store is not None
+        batches = [batch.number for batch in store.batches]
+        drawn = batches if map_batches is None else map_batches
+        return cls(store.store_id, store.version, store.data_version, batches, source.split.fraction, drawn)
+
+
+@stored("record")
+@dataclass(frozen=True)
+class Record:
+    """How a model came about. The times, `skill` and `warnings` are those of its last training or update.
+
+    Attributes
+    ----------
+    origins : the stores that it has learned from, the first first
+    other_rows : whether it has also learned rows that no store holds
+    first_format : the model format of the release that drew its feature map
+    """
+
+    seed: int
+    n_samples: int
+    facts: Facts
+    origins: tuple[Origin, ...]
+    other_rows: bool
+    seconds: float = 0.0
+    stage_seconds: Mapping[str, float] = field(default_factory=dict)
+    n_updates: int = 0
+    n_new_samples: int | None = None
+    skill: Skill | None = None
+    warnings: tuple[str, ...] = ()
+    first_format: int = 2
+
+    def origin(self, store: "Store") -> Origin | None:
+        return next((origin for origin in self.origins if origin.store_id == store.store_id), None)
+
+    def learned(self, store: "Store") -> set[int]:
+        """The batches of that store which the model has learned."""
+        return set(origin.batches) if (origin := self.origin(store)) else set()
+
+    @property
+    def validation_fraction(self) -> float:
+        return self.origins[0].validation_fraction if self.origins else 0.0
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What only updates need: the method's state, the task as it was summed, and the columns' ranges."""
+
+    state: Any
+    task: Task
+    ranges: ColumnRanges
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """`kept` gives what updates need. That is large, so a loaded model reads it only on demand."""
+
+    spec: ModelSpec
+    schema: Schema
+    task: Task
+    predictor: Predictor
+    record: Record
+    kept: Callable[[], Kept] | None = None
+
+    @property
+    def method(self) -> Method:
+        return self.spec.method(self.record.seed, self.schema)
+
+    @property
+    def classes(self) -> Array | None:
+        return self.task.classes if isinstance(self.task, Classification) else None
+
+    def evaluate(self, source: Source, executor: Executor, lenient: bool = False) -> Scores:
+        """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""
+        self.schema.require(source.schema)
+        schema = replace(source.schema, image_shape=self.schema.image_shape or source.schema.image_shape)
+        return self.task.evaluate(
+            self.predictor, self.task.prepare(replace(source, schema=schema)), executor, lenient
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The model in JSON values, for `rvfldl info`, registries and artifacts."""
+        record, facts = self.record, plain(self.record.facts)
+        facts[f"held_out_{self.task.held_out_metric}"] = facts.pop("held_out")
+        none: dict[str, Any] = {
+            **dict.fromkeys(("store_id", "store_version", "data_version")),
+            "batches": [],
+            "map_batches": [],
+        }
+        origin = plain(record.origins[0]) if record.origins else none
+        origin["reserve"] = origin.pop("validation_fraction", 0.0)
+        counts = ("seed", "n_samples", "n_updates", "n_new_samples", "seconds", "stage_seconds", "warnings")
+        return plain(
+            {
+                "estimator": self.spec.estimator,
+                **vars(self.schema),
+                "classes": self.classes,
+                "params": self.spec.params,
+            }
+            | {name: getattr(record, name) for name in counts}
+            | origin
+            | facts
+        )

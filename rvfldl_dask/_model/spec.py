@@ -1,0 +1,84 @@
+"""A model before its training: the estimator that it belongs to, and that estimator's parameters."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._data.sources import Schema, Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._margin.method import MarginMethod
+from rvfldl_dask._method import Method
+from rvfldl_dask._model.parameters import POSITIVE, RULES, Rule, check_parameters, one_of
+from rvfldl_dask._rvfldl.method import RVFLDL
+from rvfldl_dask._stored import plain
+from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.classification import Classification
+from rvfldl_dask._tasks.reconstruction import Reconstruction
+
+# For each estimator: its task, its method, and the rules in which it differs from the others.
+_KINDS: dict[str, tuple[type[Task], Callable[[Mapping[str, Any]], Method], dict[str, Rule]]] = {
+    "RVFLDLClassifier": (Classification, RVFLDL.of, {}),
+    "RVFLDictionaryLearning": (
+        Reconstruction,
+        RVFLDL.of,
+        {"coder": one_of("horseshoe", "sparse"), "eta": POSITIVE},
+    ),
+    "SVGDLClassifier": (Classification, MarginMethod.of, {}),
+    "GEBDDLClassifier": (Classification, MarginMethod.of, {}),
+}
+ESTIMATORS = tuple(_KINDS)
+# These change nothing that is learned.
+COSMETIC = ("verbose", "sparse_output")
+# These act after the sums, so they may change between updates. All others are frozen with the feature map.
+FREE_IN_UPDATES = (*COSMETIC, "mu1", "mu2", "mu3", "decay", "averaging", "random_state", "class_weight")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    estimator: str
+    params: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        check_parameters(self.params, RULES | _KINDS[self.estimator][2])
+
+    @property
+    def task_type(self) -> type[Task]:
+        return _KINDS[self.estimator][0]
+
+    @property
+    def decay(self) -> float:
+        return self.params.get("decay", 1.0)
+
+    def with_params(self, **params: Any) -> "ModelSpec":
+        return ModelSpec(self.estimator, {**self.params, **params})
+
+    def changed_from(self, earlier: "ModelSpec") -> list[str]:
+        """The parameters that have other values than they had. One that is new since then does not count."""
+        now, before = plain(self.params), plain(earlier.params)
+        return [
+            name for name, value in now.items() if before.get(name, value) != value and name not in COSMETIC
+        ]
+
+    def seed(self) -> int:
+        """The number from which every random choice of a training follows."""
+        state = self.params["random_state"]
+        if isinstance(state, int | np.integer):
+            return int(state)
+        return int((state or np.random).randint(2**31 - 1))
+
+    def method(self, seed: int, schema: Schema) -> Method:
+        given = {"seed": seed, "supervised": self.task_type.supervised, "image_shape": schema.image_shape}
+        return _KINDS[self.estimator][1]({**self.params, **given})
+
+    def prepare(self, source: Source) -> Source:
+        """The source as this model learns it."""
+        if not source.n_samples:
+            raise InputError("there are no rows to learn from")
+        shape = self.params.get("image_shape")
+        shape = source.schema.image_shape if shape is None else tuple(map(int, shape))
+        if shape is not None and math.prod(shape) != source.n_features:
+            raise InputError(f"image_shape {shape} does not match the {source.n_features} features")
+        return self.task_type.prepare(replace(source, schema=replace(source.schema, image_shape=shape)))

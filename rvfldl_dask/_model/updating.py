@@ -1,0 +1,114 @@
+"""Bring a model up to date with a store: learn its new batches, and forget the withdrawn ones."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._model.fitted import FittedModel, Origin, Record
+from rvfldl_dask._model.spec import ModelSpec
+from rvfldl_dask._model.training import learn_more, train
+
+if TYPE_CHECKING:
+    from rvfldl_dask.storage import Store
+
+logger = logging.getLogger("rvfldl_dask")
+
+
+@dataclass(frozen=True)
+class UpdatePlan:
+    """The batches that a model lacks, those it should forget, and why that takes a full training, if so."""
+
+    new: list[int]
+    withdrawn: list[int]
+    retrain_reason: str | None
+
+
+def _why_never(model: FittedModel, store: "Store") -> str | None:
+    if reason := model.method.why_not_updatable():
+        return reason
+    if (origin := model.record.origin(store)) is None:
+        return "its sums were not taken from this store; retrain in full"
+    if origin.store_version > store.version:
+        return "it has learned a later version of the store than this one; retrain in full"
+    known = {batch.number for batch in (*store.batches, *store.withdrawn)}
+    if (
+        not known.issuperset(origin.batches)
+        or store.select(origin.batches).data_version != origin.data_version
+    ):
+        return "the batches that it has learned are not those of this store; retrain in full"
+    return None
+
+
+def require_updatable(model: FittedModel, store: "Store") -> None:
+    if reason := _why_never(model, store):
+        raise InputError(f"the model cannot be updated exactly: {reason}")
+
+
+def why_mislabelled(spec: ModelSpec, record: Record, store: "Store") -> str | None:
+    """With decay, the release of format 1 numbered the labels of each batch by that batch's own classes."""
+    origin = record.origin(store)
+    if record.first_format > 1 or spec.decay == 1 or origin is None or not spec.task_type.supervised:
+        return None
+    classes = store.select(origin.map_batches).classes
+    for number in origin.map_batches:
+        own = store.select([number]).classes
+        if own is not None and classes is not None and own.tolist() != classes[: len(own)].tolist():
+            return (
+                f"an earlier release trained it with decay, and gave the rows of batch {number} wrong labels"
+            )
+    return None
+
+
+def plan_update(model: FittedModel, store: "Store") -> UpdatePlan:
+    live, learned = {batch.number for batch in store.batches}, model.record.learned(store)
+    reason = _why_never(model, store) or why_mislabelled(model.spec, model.record, store)
+    origin = model.record.origin(store)
+    if reason is None and origin and (supplied := (learned - live).intersection(origin.map_batches)):
+        reason = f"the withdrawn batch {min(supplied)} supplied atoms, centres or the scaling"
+    return UpdatePlan(sorted(live - learned), sorted(learned - live), reason)
+
+
+def update(
+    model: FittedModel, spec: ModelSpec, source: Source, executor: Executor, checkpoint: str | None = None
+) -> FittedModel:
+    """Return a model that has learned each live batch of the source's store once, and no withdrawn one."""
+    store, record = source.store, model.record
+    assert store is not None
+    origin = record.origin(store)
+    if origin is None:
+        model = learn_more(
+            model, spec, source.by_batch(spec.decay), spec.decay ** len(store.batches), executor
+        )
+        return _with_origins(model, (*record.origins, Origin.of(source, ())))
+    require_updatable(model, store)
+    plan, whole = (
+        plan_update(model, store),
+        replace(Source.of_store(store, origin.validation_fraction), classes=source.classes),
+    )
+    if (plan.retrain_reason or plan.withdrawn) and (record.other_rows or record.origins[1:]):
+        raise InputError(
+            "the model cannot be updated exactly: its rows must be summed again, and some of them came from "
+            "elsewhere than this store; retrain in full"
+        )
+    if plan.retrain_reason:
+        logger.info("Training in full, because %s.", plan.retrain_reason)
+        return train(spec.with_params(random_state=record.seed), whole, executor, checkpoint)
+    if plan.withdrawn:
+        # Subtracting a batch would leave its rounding behind, so the others are summed again, cut as before.
+        model = learn_more(
+            model, spec, whole.by_batch(spec.decay, origin.map_batches), 0.0, executor, checkpoint
+        )
+    elif plan.new:
+        new = whole.select(plan.new).by_batch(spec.decay, ())
+        model = learn_more(model, spec, new, spec.decay ** len(plan.new), executor, checkpoint)
+    else:
+        model = replace(model, record=replace(record, warnings=()))
+    now = Origin.of(whole, origin.map_batches)
+    return _with_origins(model, tuple(now if own is origin else own for own in record.origins))
+
+
+def _with_origins(model: FittedModel, origins: tuple[Origin, ...]) -> FittedModel:
+    return replace(model, record=replace(model.record, origins=origins))

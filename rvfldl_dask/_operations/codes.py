@@ -1,0 +1,166 @@
+"""Apply a dictionary model to a source of rows, writing the result block by block where the rows are read."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import Partition, block_rows
+from rvfldl_dask._data.partitions import partition_edges
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
+from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._model.parameters import check_parameters
+from rvfldl_dask._operations.inputs import open_rows
+from rvfldl_dask._operations.masks import Mask
+from rvfldl_dask._operations.prediction import csv_cell, write_csv
+from rvfldl_dask._rvfldl import restoring
+from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Predictor
+from rvfldl_dask._tasks.reconstruction import reconstruct, squared_errors
+from rvfldl_dask.storage._output import OutputArray, output_array
+from rvfldl_dask.storage._readers import ReadOptions
+from rvfldl_dask.storage._readers.types import Expected
+
+Url = str | os.PathLike[str]
+
+# These tasks hand nothing over, so short partitions cost little and show progress.
+_PARTITION_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What to do to each block of rows. If `masked`, `function` also takes its mask and first row's number.
+
+    `width` is that of a result's row; `are_samples` says that it is a sample rather than a code.
+    """
+
+    name: str
+    function: Callable[..., Array]
+    width: int
+    are_samples: bool = True
+    masked: bool = False
+
+
+def require_dictionary(model: FittedModel) -> None:
+    """Refuse a model that cannot reconstruct, before any work is done."""
+    reconstruct(model.predictor, np.zeros((1, model.schema.n_features)))
+
+
+def encoding(model: FittedModel) -> Operation:
+    return Operation("encode", model.predictor.encode, model.predictor.n_components, are_samples=False)
+
+
+def reconstruction(model: FittedModel, from_codes: bool = False) -> Operation:
+    require_dictionary(model)
+    function = model.predictor.decode if from_codes else partial(reconstruct, model.predictor)
+    return Operation("reconstruct", function, model.schema.n_features)
+
+
+def denoising(model: FittedModel, noise: float | str = "auto") -> Operation:
+    check_parameters({"noise": noise})
+    function = partial(restoring.denoise, restoring.restoring_network(model.predictor), noise=noise)
+    return Operation("denoise", function, model.schema.n_features)
+
+
+def _inpaint(network: Network, value: float | None, X: Array, mask: Array | None, first_row: int) -> Array:
+    missing = np.zeros(X.shape, bool) if value is None else np.asarray(value == X)
+    return restoring.fill(
+        network, restoring.blanked(X, missing if mask is None else missing | mask, first_row)
+    )
+
+
+def inpainting(model: FittedModel, missing_value: float | None = None) -> Operation:
+    function = partial(_inpaint, restoring.restoring_network(model.predictor), missing_value)
+    return Operation("inpaint", function, model.schema.n_features, masked=True)
+
+
+def open_codes(source: Url, options: ReadOptions, model: FittedModel) -> Source:
+    """Open codes that `encode` wrote, as rows of the code's length."""
+    length = model.predictor.n_components
+    try:
+        return open_rows(
+            source, options, Expected(length, split="test", labels="ignored", adapt=True, owner="the model")
+        )
+    except InputError as error:
+        raise InputError(f"reading codes of length {length}: {error}") from None
+
+
+def _write_partition(
+    operation: Operation, partition: Partition, out: OutputArray, start: int, bits: Array | None
+) -> int:
+    def results() -> Iterator[Array]:
+        row = 0
+        for block in partition.blocks():
+            if not operation.masked:
+                yield operation.function(block.X)
+            else:
+                own = bits if bits is None or len(bits) == 1 else bits[row : row + len(block)]
+                mask = None if own is None else np.unpackbits(own, axis=1, count=operation.width).view(bool)
+                yield operation.function(block.X, mask, start + row)
+            row += len(block)
+
+    return out.write(start, results())
+
+
+def write_rows(
+    model: FittedModel,
+    operation: Operation,
+    source: Source,
+    out: Url,
+    executor: Executor,
+    mask: Mask | None = None,
+) -> tuple[int, int]:
+    """Write a zarr array with a row for each of the source's, all or nothing, and return its shape."""
+    if not source.n_samples:
+        raise InputError(f"there are no rows to {operation.name}")
+    shape = (source.n_samples, operation.width)
+    dtype = np.dtype(getattr(model.predictor, "dtype", np.float64))
+    if operation.masked:  # the values that are not missing must come back exactly
+        dtype = np.result_type(dtype, source.dtype)
+    attributes: dict[str, Any] = {"operation": operation.name}
+    if operation.are_samples:
+        facts = {"image_shape": model.schema.image_shape, "feature_names": model.schema.feature_names}
+        attributes |= {name: value for name, value in facts.items() if value is not None}
+    partitions = source.partitions(executor.threads, _PARTITION_ROWS)
+    edges = partition_edges(source.n_samples, source.n_features, executor.threads, _PARTITION_ROWS)
+    shared = Persisted(operation, "model")
+    with output_array(out, shape, dtype, attributes) as array:
+
+        def jobs() -> Iterator[Job]:
+            for partition, (start, stop) in zip(partitions, pairwise(edges), strict=True):
+                bits = None if mask is None else np.packbits(mask.rows(start, stop), axis=1)
+                yield job(f"{operation.name}-rows", _write_partition, shared, partition, array, start, bits)
+
+        sum(executor.stream(jobs(), operation.name.capitalize(), len(partitions)))
+    return shape
+
+
+@dataclass(frozen=True)
+class _ErrorColumns:
+    predictor: Predictor
+    named: bool
+
+    @property
+    def columns(self) -> list[str]:
+        return [*["file"] * self.named, "error"]
+
+    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]:
+        errors = [f"{error:.8g}" for error in squared_errors(self.predictor, X)] if len(X) else []
+        if not self.named:
+            return errors
+        return [
+            f"{csv_cell(name)},{error}" for name, error in zip(names or [""] * len(X), errors, strict=True)
+        ]
+
+
+def write_errors(model: FittedModel, source: Url, out: Url, executor: Executor, options: ReadOptions) -> int:
+    """Write each sample's mean squared reconstruction error as CSV, and return how many."""
+    writer_for, step = partial(_ErrorColumns, model.predictor), block_rows(model.schema.n_features)
+    return write_csv(model, source, out, executor, options, writer_for, step, "Scoring")

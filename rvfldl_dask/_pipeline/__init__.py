@@ -1,0 +1,1 @@
+"""The stages of the scheduled flows, apart from Prefect: arrivals, checks, the plan, the gate, publishing."""

@@ -1,0 +1,77 @@
+"""The gate: whether a new model may take the current one's place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rvfldl_dask._pipeline.config import GateSettings
+from rvfldl_dask._tasks.base import Scores, Skill
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two models' scores on the same rows, which neither has learned.
+
+    `new` is None without validation rows. `current` is None without a current model, or where it cannot be
+    scored fairly, and then `obstacle` says why. `held_out` is the new model's skill on its training folds.
+    """
+
+    new: Scores | None
+    current: Scores | None = None
+    obstacle: str | None = None
+    held_out: Skill | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The gate's answer. `reasons` are the broken tolerances, or the grounds for passing."""
+
+    passed: bool
+    reasons: tuple[str, ...]
+
+
+def decide(comparison: Comparison, settings: GateSettings) -> Decision:
+    """Pass a model that is above the floor and within the tolerances of the current one."""
+    new, current = comparison.new, comparison.current
+    faults = list(_below_floor(new, settings))
+    if comparison.obstacle is not None:
+        faults.append(f"it cannot be compared with the current model: {comparison.obstacle}")
+    if new is not None and current is not None:
+        faults.extend(new.losses(current, settings))
+    if current is None and settings.require_skill and (skill := _failed_skill(comparison)):
+        faults.append(
+            f"it is no better than a model that ignores the features: it has {skill.text} "
+            "(require_skill = false allows that)"
+        )
+    if faults:
+        return Decision(False, tuple(faults))
+    if new is None:
+        return Decision(True, ("there are no validation rows, so it was not checked",))
+    if current is None:
+        return Decision(True, (f"{new.headline}, and there is no current model to compare it with",))
+    return Decision(True, (f"{new.headline}, against the current model's {current.headline}",))
+
+
+def _failed_skill(comparison: Comparison) -> Skill | None:
+    """The measure by which the model has not beaten chance, if it has not.
+
+    A few validation rows cannot show it, so the folds' many rows may, unless the validation rows disagree.
+    """
+    validated, held_out = comparison.new.skill if comparison.new else None, comparison.held_out
+    if validated is None:
+        return None if held_out is None or held_out.is_shown else held_out
+    agrees = (
+        held_out is not None
+        and held_out.is_shown
+        and validated.value > held_out.value - 2.5 * validated.error
+    )
+    return None if validated.is_shown or agrees else validated
+
+
+def _below_floor(new: Scores | None, settings: GateSettings) -> Iterator[str]:
+    for metric in ("accuracy", "psnr"):
+        if (floor := getattr(settings, f"min_{metric}")) is None:
+            continue
+        if new is None or not hasattr(new, metric):
+            yield f"min_{metric} is set, but the model has no validation {metric}"
+        elif new.figure < floor:
+            yield f"{new.headline} is below min_{metric} = {floor:g}"

@@ -1,0 +1,103 @@
+"""The stages of a batch prediction: a CSV file for each source file that has none yet."""
+
+import logging
+import posixpath
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._model.format import read_model
+from rvfldl_dask._operations.prediction import write_predictions
+from rvfldl_dask._pipeline.arrivals import outside, settled
+from rvfldl_dask._pipeline.config import Config
+from rvfldl_dask.storage import Store
+from rvfldl_dask.storage._files import Location, locate
+from rvfldl_dask.storage._kinds import kind_of
+from rvfldl_dask.storage._readers import Expected, NoFilesError, Unit, list_units
+from rvfldl_dask.storage._readers.files import is_remote, shown
+
+logger = logging.getLogger("rvfldl_dask")
+
+SUFFIX = ".predictions.csv"
+
+
+class PredictionRun:
+    """One run of a config's [predict] table. The caller holds the run lock, and closes the cluster."""
+
+    def __init__(self, config: Config, cluster: LazyCluster) -> None:
+        self.config, self.cluster, self._settings = config, cluster, config.prediction()
+        self.written: list[dict[str, Any]] = []
+        self.warnings: list[str] = []
+        self.model: FittedModel | None = None
+
+    def find(self) -> list[Unit]:
+        """The complete sources that have no predictions yet."""
+        source, todo = self._settings.source, []
+        if kind_of(source.source) == "store":
+            units = [Unit(source.source, ())]
+        else:
+            try:
+                units = list_units(
+                    source.source, source.options, Expected(split="test", labels="ignored")
+                ).units
+            except NoFilesError:
+                units = []
+        for unit in outside(units, self._settings.output):
+            if not self._target(unit).exists():
+                todo.append(unit)
+            elif _is_newer(unit, self._target(unit)):
+                advice = f"remove {shown(self._target(unit).url)} to predict it again"
+                self._warn(f"{shown(unit.name)} has changed since it was predicted; {advice}")
+        ready, waiting = settled(todo, self._settings.settle)
+        for problem in waiting:
+            self._warn(str(problem))
+        return ready
+
+    def load(self) -> None:
+        """Read the current model once, so that one version labels all of a run's files."""
+        self.model = read_model(self.config.model.output)
+        if not self.model.task.supervised:
+            raise InputError("the current model is a dictionary and has no classes to predict")
+
+    def predict(self, unit: Unit) -> None:
+        """Write one source's predictions. A bad source is reported and stops no other."""
+        assert self.model is not None
+        settings, target = self._settings, self._target(unit)
+        executor = self.cluster.workers(*([] if unit.files else [Store.open(unit.name)]))
+        options = replace(settings.source.options, labels=None)
+        try:
+            count = write_predictions(
+                self.model, unit.name, target.url, executor, options, settings.proba, settings.top_k
+            )
+        except InputError as error:
+            self._warn(str(error) if shown(unit.name) in str(error) else f"{shown(unit.name)}: {error}")
+        else:
+            self.written.append({"source": shown(unit.name), "output": shown(target.url), "n_samples": count})
+
+    def _target(self, unit: Unit) -> Location:
+        """The output keeps the source's path below the pattern's folder, so that no two names collide."""
+        root = (
+            posixpath.dirname(unit.name)
+            if unit.name == self._settings.source.source
+            else self._settings.source.source
+        )
+        while not unit.name.startswith(root.rstrip("/") + "/"):
+            root = posixpath.dirname(root)
+        return locate(self._settings.output) / (unit.name[len(root) :].lstrip("/") + SUFFIX)
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            logger.warning("%s", text)
+
+
+def _is_newer(unit: Unit, target: Location) -> bool:
+    if not is_remote(unit.name) and not is_remote(target.url):
+        with suppress(OSError):
+            written = Path(target.url).stat().st_mtime
+            return any(Path(file).stat().st_mtime > written for file in unit.files)
+    return False

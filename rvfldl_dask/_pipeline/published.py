@@ -1,0 +1,70 @@
+"""What a registry held when a run began."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from rvfldl_dask._model.fitted import FittedModel, Record
+from rvfldl_dask._model.format import read_model, read_record
+from rvfldl_dask._model.spec import ModelSpec
+from rvfldl_dask._tasks.base import Scores
+from rvfldl_dask.storage import Registry
+from rvfldl_dask.storage._registry import Version
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """When the last full training was, in ISO 8601, and the updates since."""
+
+    trained_in_full: str
+    updates: int
+
+
+@dataclass(frozen=True)
+class Published:
+    """One version. The last four fields come from the flow's record, if the flow added it."""
+
+    version: int
+    url: str
+    spec: ModelSpec
+    record: Record
+    validation: Scores | None
+    passed: bool
+    gate_terms: str | None
+    cadence: Cadence | None
+
+    @classmethod
+    def of(cls, registry: Registry, version: Version) -> "Published":
+        url, run = registry.model_url(version.version), version.record
+        spec, record = read_record(url)
+        scores = (
+            spec.task_type.scores_type.from_json(run["metrics"]) if "run" in run and run["metrics"] else None
+        )
+        passed, cadence = run.get("gate", {}).get("passed", True), run.get("cadence")
+        return cls(
+            version.version,
+            url,
+            spec,
+            record,
+            scores,
+            passed,
+            run.get("terms"),
+            cadence and Cadence(**cadence),
+        )
+
+    @cached_property
+    def model(self) -> FittedModel:
+        return read_model(self.url)
+
+
+@dataclass(frozen=True)
+class RegistryState:
+    """The version that serves, and the one added last. They differ after a refusal or a rollback."""
+
+    current: Published | None
+    newest: Published | None
+
+    @classmethod
+    def of(cls, registry: Registry) -> "RegistryState":
+        versions = registry.versions()
+        current = next((Published.of(registry, version) for version in versions if version.current), None)
+        return cls(current, Published.of(registry, versions[-1]) if versions else None)

@@ -1,0 +1,192 @@
+"""The stages of a training run, in order. Each may be repeated after a failure, and none needs Prefect."""
+
+import logging
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._model.fitted import FittedModel, Record
+from rvfldl_dask._model.format import write_model
+from rvfldl_dask._model.spec import ModelSpec
+from rvfldl_dask._model.training import find_misfit, train
+from rvfldl_dask._model.updating import update
+from rvfldl_dask._pipeline import batch_check, planning
+from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals
+from rvfldl_dask._pipeline.comparison import compare_on_files, compare_on_split
+from rvfldl_dask._pipeline.config import Config
+from rvfldl_dask._pipeline.gate import Comparison, Decision, decide
+from rvfldl_dask._pipeline.outcome import Outcome
+from rvfldl_dask._pipeline.published import RegistryState
+from rvfldl_dask._pipeline.scrubbing import recorded_config
+from rvfldl_dask._tasks.base import BatchVerdict
+from rvfldl_dask._version import __version__
+from rvfldl_dask.storage import Registry, Store, withdraw
+from rvfldl_dask.storage._checkpoint import Checkpoint
+from rvfldl_dask.storage._files import locate, new_token
+from rvfldl_dask.storage._kinds import kind_of
+from rvfldl_dask.storage._readers import NoFilesError, list_units
+from rvfldl_dask.storage._readers.files import shown
+
+logger = logging.getLogger("rvfldl_dask")
+
+
+def check_places(config: Config, may_be_empty: bool = False) -> None:
+    """Refuse now what a run could only fail on later. With `may_be_empty`, data may have yet to arrive."""
+    data = config.training_data()
+    Registry(config.model.output).require_usable()
+    if data.validation is not None and kind_of(data.validation.source) != "store":
+        try:
+            list_units(data.validation.source, data.validation.options)
+        except InputError as error:
+            raise InputError(f"[data] validation: {error}") from None
+    if data.source is None:
+        Store.open(data.store)
+    elif kind_of(data.store) != "store":
+        try:
+            list_arrivals(data.source, data.batch_per_folder)
+        except NoFilesError:
+            if not may_be_empty:
+                raise
+
+
+def _held_out_accuracy(spec: ModelSpec, record: Record) -> float | None:
+    return record.facts.held_out if spec.task_type.held_out_metric == "accuracy" else None
+
+
+class TrainingRun:
+    """One run of a config. The caller holds the run lock, and closes the cluster."""
+
+    _store: Store
+    _versions: RegistryState
+
+    def __init__(self, config: Config, cluster: LazyCluster) -> None:
+        self.config, self.cluster = config, cluster
+        self.outcome = Outcome(shown(config.model.output))
+        self._data, self._registry = config.training_data(), Registry(config.model.output)
+        self._checkpoint = (locate(config.model.workspace) / "checkpoints").url
+        self._started, self._token = datetime.now(UTC), new_token()
+
+    def ingest(self) -> list[int]:
+        """Append the files that have arrived, and return the batches that await their check."""
+        added, problems = ingest_arrivals(self._data, self.config.model.workspace, self.cluster.here())
+        self.outcome.ingested += added
+        for problem in problems:
+            self._warn(str(problem))
+        # The run keeps to this version, so that a batch added meanwhile is not learned unchecked.
+        self._store, self._versions = Store.open(self._data.store), RegistryState.of(self._registry)
+        return batch_check.arriving(self._store, self._versions) if self.config.gate.check_batches else []
+
+    def check(self, batches: list[int]) -> dict[int, BatchVerdict]:
+        """Withdraw the batches that are far below the usual."""
+        store, current = self._store, self._versions.current
+        verdicts = batch_check.check_batches(
+            batches, store, current, self.config.gate, self.cluster.workers(store)
+        )
+        sources = {batch.number: shown(batch.source) for batch in store.batches}
+        aside = []
+        for number, verdict in verdicts.items():
+            name = f"Batch {number} ({sources[number]})"
+            if verdict.outcome == "set aside":
+                withdraw(self._data.store, number, f"set aside by the flow: {verdict.reason}")
+                self._warn(f"{name} is set aside: {verdict.reason}")
+                aside.append(number)
+            else:
+                logger.info("%s is %s: %s", name, verdict.outcome, verdict.reason)
+        self._store, self.outcome.set_aside = store.select(set(sources) - set(aside)), aside
+        return verdicts
+
+    def plan(self, retrain: bool = False) -> planning.RunPlan:
+        plan = planning.plan(self.config, self._store, self._versions, self._started, retrain)
+        current = self._versions.current
+        if plan.new and current is not None:
+            new = Source.of_store(self._store.select(plan.new))
+            if reason := find_misfit(current.model, new, self.cluster.workers(self._store)):
+                plan = planning.RunPlan("train", reason)
+        self.outcome.action, self.outcome.reason = plan.action, plan.reason
+        if current is not None:
+            self.outcome.current, self.outcome.validation = current.version, current.validation
+            self.outcome.held_out_accuracy = _held_out_accuracy(current.spec, current.record)
+        if plan.refused is not None:
+            self._warn(f"The newest data is not being served, as the gate refused version {plan.refused}")
+        logger.info("Next: %s (%s)", plan.action, plan.reason)
+        return plan
+
+    def learn(self, plan: planning.RunPlan) -> FittedModel:
+        """Train or update. What a killed run had summed is picked up from its checkpoint."""
+        store, current = self._store, self._versions.current
+        source, executor = Source.of_store(store, self._data.split_fraction), self.cluster.workers(store)
+        if plan.action == "update" and current is not None:
+            model = update(current.model, current.model.spec, source, executor, self._checkpoint)
+        else:
+            model = train(
+                self.config.model.spec(store.classes is not None), source, executor, self._checkpoint
+            )
+        for text in model.record.warnings:
+            self._warn(text)
+        return model
+
+    def evaluate(self, model: FittedModel) -> Comparison:
+        store, current, data = self._store, self._versions.current, self._data
+        if data.validation is not None:
+            executor = self.cluster.workers() if self.config.cluster.is_local else self.cluster.here()
+            return compare_on_files(model, current, data.validation, store, executor)
+        if data.split_fraction:
+            return compare_on_split(model, current, store, data.split_fraction, self.cluster.workers(store))
+        return Comparison(None, held_out=model.record.skill)
+
+    def gate(self, comparison: Comparison) -> Decision:
+        decision = decide(comparison, self.config.gate)
+        self.outcome.gate, self.outcome.validation = decision, comparison.new
+        return decision
+
+    def publish(self, model: FittedModel, decision: Decision) -> int:
+        """Add the model as a version. It becomes current, in the same atomic step, only if it passed."""
+        outcome = self.outcome
+        # An earlier attempt may have failed after its version was committed.
+        ours = (v.version for v in self._registry.versions() if v.record.get("run") == self._token)
+        outcome.version = next(ours, None) or self._add(model, decision)
+        outcome.status = "published" if decision.passed else "refused"
+        outcome.current, outcome.held_out_accuracy = (
+            self._registry.current(),
+            _held_out_accuracy(model.spec, model.record),
+        )
+        Checkpoint(self._checkpoint).clear()
+        if self.config.model.keep is not None:
+            outcome.pruned += self._registry.prune(self.config.model.keep)
+            for version in outcome.pruned:
+                logger.info("Deleted version %d (keep = %d)", version, self.config.model.keep)
+        return outcome.version
+
+    def _add(self, model: FittedModel, decision: Decision) -> int:
+        current, outcome = self._versions.current, self.outcome
+        baseline = None if current is None else current.version
+
+        def save(url: str) -> None:
+            write_model(model, url)
+            if self._registry.current() != baseline:
+                raise InputError(
+                    "the current version was changed during the run, so the gate's answer is out of date; "
+                    "nothing was published, and the next run starts from the version that is current now"
+                )
+
+        record = {
+            "action": outcome.action,
+            "reason": outcome.reason,
+            "config": recorded_config(self.config),
+            "data_version": self._store.data_version,
+            "seed": model.record.seed,
+            "package_version": __version__,
+            "metrics": outcome.validation and outcome.validation.as_json(),
+            "gate": {**asdict(decision), "against": baseline},
+            "terms": planning.gate_terms(self.config, current),
+            "cadence": asdict(planning.cadence(outcome.action, self._versions.newest, self._started)),
+            "run": self._token,
+        }
+        return self._registry.add(save, record, promote=decision.passed)
+
+    def _warn(self, text: str) -> None:
+        if text not in self.outcome.warnings:
+            self.outcome.warnings.append(text)
+            logger.warning("%s", text)

@@ -1,0 +1,1 @@
+"""RVFLDL: a frozen feature map, sums over the rows, and ridge solves."""

@@ -1,0 +1,205 @@
+"""From sums to a model: choose the penalties, fan out the r x k solves, average them and score them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import chain, groupby, islice
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import Block, join
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job, tree_sum
+from rvfldl_dask._linalg.lapack import packed_diagonal
+from rvfldl_dask._linalg.penalties import Penalties, choose_penalties
+from rvfldl_dask._linalg.ridge import Layer, noise_floor, solve_dictionary, solve_head, stack_layers
+from rvfldl_dask._linalg.sums import FoldSums
+from rvfldl_dask._rvfldl.drawing import below_noise_floor
+from rvfldl_dask._rvfldl.feature_map import FeatureMap, encode_rows
+from rvfldl_dask._rvfldl.held_out import FoldOutputs, HeldOut
+from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._rvfldl.settings import NetworkSettings
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Task
+
+_JUDGED_ROWS = 2500
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """One of the r x k models that are averaged, and the ensemble member whose nodes it has."""
+
+    run: int
+    fold: int
+    member: int = 0
+
+    @property
+    def tags(self) -> tuple[str, str]:
+        return f"run {self.run + 1}", f"fold {self.fold + 1}"
+
+
+def fold_models(settings: NetworkSettings, n_members: int) -> list[FoldModel]:
+    k = settings.n_folds
+    if settings.redraw == "fold":
+        return [FoldModel(member // k, member % k, member) for member in range(n_members)]
+    return [FoldModel(member, fold, member) for member in range(n_members) for fold in range(k)]
+
+
+def _check_sums(sums: FoldSums, settings: NetworkSettings, dtype: str) -> None:
+    diagonal = np.sum([packed_diagonal(group.gram) for group in sums.groups if group is not None], axis=0)
+    if not np.ndim(diagonal):
+        raise InputError("no rows are left to learn from: the class weights are zero for all of them")
+    if not np.isfinite(diagonal).all():
+        raise InputError(f"the sums overflow {dtype}; scale the data, or train with dtype='float64'")
+    floor = noise_floor(diagonal[: -1 if settings.fit_intercept else None], dtype)
+    for name, penalty in settings.fixed_penalties().items():
+        if dtype == "float32" and penalty < floor / 2:
+            raise below_noise_floor(name, penalty, floor)
+
+
+def _penalties(
+    sums: FoldSums, first: FeatureMap, by_fold: list[Block], task: Task, settings: NetworkSettings
+) -> Penalties:
+    _check_sums(sums, settings, first.dtype)
+    fixed, features = settings.fixed_penalties(), first.features(0)
+    if len(fixed) == settings.fit_dictionary + settings.supervised:
+        return Penalties(fixed.get("mu1", np.nan), fixed.get("mu2", np.nan))
+
+    @cache
+    def as_summed(fold: int) -> Array:
+        x1 = features.enhance(encode_rows(by_fold[fold].X, first.scaler, first.coder, first.dtype))
+        if features.shift is None:
+            return x1
+        return np.hstack([x1 - features.shift.astype(x1.dtype), np.ones((len(x1), 1), x1.dtype)])
+
+    def log_loss(heads: dict[int, Array]) -> float | None:
+        scored = [replace(by_fold[n], X=as_summed(n) @ head) for n, head in heads.items() if len(by_fold[n])]
+        return task.log_loss(join(scored)) if scored else None
+
+    return choose_penalties(
+        sums, log_loss, fixed.get("mu1"), fixed.get("mu2"), settings.fit_intercept, first.dtype
+    )
+
+
+def find_penalties(
+    sums: Persisted, feature_map: FeatureMap, held_out: HeldOut, settings: NetworkSettings, executor: Executor
+) -> Penalties:
+    """One search, on the first member's sums, serves all runs."""
+    first = replace(feature_map, nodes=feature_map.nodes[:1], shifts=feature_map.shifts[:1])
+    rows = [held_out.task.weighted(own[: _JUDGED_ROWS * settings.supervised]) for own in held_out.rows]
+    search = job("choose-penalties", _penalties, sums, first, rows, held_out.task, settings)
+    return executor.run([search], "Choosing penalties")[0]
+
+
+def _dictionary(sums: FoldSums, fold: int | None, mu1: float, shift: Array | None, dtype: str) -> Layer:
+    return solve_dictionary(sums.without(fold), mu1, shift, dtype)
+
+
+def _head(sums: FoldSums, fold: int | None, mu2: float, shift: Array | None) -> Layer:
+    return solve_head(sums.labels_only().without(fold), mu2, shift)
+
+
+def solve_job(
+    kind: str,
+    sums: Persisted,
+    fold: int | None,
+    penalties: Penalties,
+    shift: Array | None,
+    dtype: str,
+    tags: Any,
+) -> Job:
+    """Eq. 4.3 or eq. 4.6 on all rows but a fold's."""
+    if kind == "dictionary":
+        return job("solve-dictionary", _dictionary, sums, fold, penalties.mu1, shift, dtype, tags=tags)
+    return job("solve-classifier", _head, sums, fold, penalties.mu2, shift, tags=tags)
+
+
+def _mean(kind: str, layers: Sequence[Job | Persisted], tags: tuple[str, ...] = ()) -> Job:
+    total = tree_sum(f"add-{kind}-solutions", layers, tags)
+    return job(f"average-{kind}", Layer.__truediv__, total, len(layers), tags=tags)
+
+
+def _stacked(n_linear: int, *layers: Layer) -> Layer:
+    return layers[0] if len(layers) == 1 else stack_layers(list(layers), n_linear)
+
+
+def _limited(jobs: dict[Any, Job], executor: Executor, concurrency: int | None) -> dict[Any, Job | Persisted]:
+    """Where memory is short, compute the jobs a few at a time now rather than all at once later."""
+    if concurrency is None:
+        return dict(jobs)
+    waiting, starts = list(jobs.values()), range(0, len(jobs), concurrency)
+    done = [executor.persist(waiting[at : at + concurrency], "Solving") for at in starts]
+    return dict(zip(jobs, chain.from_iterable(done), strict=True))
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The r x k models over a feature map."""
+
+    feature_map: FeatureMap
+    settings: NetworkSettings
+
+    @cached_property
+    def models(self) -> list[FoldModel]:
+        return fold_models(self.settings, len(self.feature_map.nodes))
+
+    @property
+    def kinds(self) -> list[str]:
+        """The layers to solve. The last is the one that is scored."""
+        return ["dictionary"] * self.settings.fit_dictionary + ["classifier"] * self.settings.supervised
+
+    def solve(
+        self, sums: Sequence[Persisted], held_out: HeldOut, penalties: Penalties, executor: Executor,
+        concurrency: int | None,
+    ) -> tuple[Network, FoldOutputs]:  # fmt: skip
+        """Return the averaged model, and its members' outputs on held-out rows."""
+        layers = _limited(self._solves(sums, penalties), executor, concurrency)
+        averages = [self._average(kind, layers) for kind in self.kinds]
+        results = iter(executor.run([*averages, *self._scorings(layers, held_out)], "Solving"))
+        found = dict(zip(self.kinds, results, strict=False))
+        by_run = [list(islice(results, self.settings.n_folds)) for _ in range(self.models[-1].run + 1)]
+        members = range(len(sums) if self.settings.averaging == "stack" else 1)
+        network = self._network(members, found.get("dictionary"), found.get("classifier"))
+        return network, held_out.gather(by_run, list(results))
+
+    def _network(
+        self, members: Iterable[int], dictionary: Layer | None = None, head: Layer | None = None
+    ) -> Network:
+        own = self.feature_map
+        nodes = tuple(nodes for member in members if (nodes := own.nodes[member]) is not None)
+        return Network(own.scaler, own.coder, nodes, dictionary, head, own.dtype)
+
+    def _solves(self, sums: Sequence[Persisted], penalties: Penalties) -> dict[tuple[str, FoldModel], Job]:
+        def solution(kind: str, model: FoldModel, fold: int | None) -> Job:
+            shift, dtype = self.feature_map.shifts[model.member], self.feature_map.dtype
+            return solve_job(kind, sums[model.member], fold, penalties, shift, dtype, model.tags)
+
+        if self.settings.n_folds > 1:
+            return {
+                (kind, model): solution(kind, model, model.fold)
+                for kind in self.kinds
+                for model in self.models
+            }
+        # The model learns from every row, so its score comes from a sibling that leaves some out.
+        siblings = {("sibling", model): solution(self.kinds[-1], model, 0) for model in self.models}
+        return {
+            (kind, model): solution(kind, model, None) for kind in self.kinds for model in self.models
+        } | siblings
+
+    def _average(self, kind: str, layers: Mapping[Any, Job | Persisted]) -> Job:
+        if self.settings.averaging != "stack":
+            return _mean(kind, [layers[kind, model] for model in self.models])
+        by_member = [list(models) for _, models in groupby(self.models, lambda model: model.member)]
+        means = [_mean(kind, [layers[kind, model] for model in own], own[0].tags[:1]) for own in by_member]
+        return job(f"stack-{kind}", _stacked, self.feature_map.coder.n_components, *means)
+
+    def _scorings(self, layers: Mapping[Any, Job | Persisted], held_out: HeldOut) -> Iterator[Job]:
+        kind = self.kinds[-1] if self.settings.n_folds > 1 else "sibling"
+        networks = [Persisted(self._network([n]), "feature-map") for n in range(len(self.feature_map.nodes))]
+        for model in self.models:
+            yield held_out.job(networks[model.member], layers[kind, model], model.fold, model.tags)
+        # An element-wise mean is not the mean of the models' outputs, so it is scored by itself.
+        for fold in range(0 if self.settings.averaging == "stack" else self.settings.n_folds):
+            mean = _mean(self.kinds[-1], [layers[kind, model] for model in self.models if model.fold == fold])
+            yield held_out.job(networks[0], mean, fold)

@@ -1,0 +1,144 @@
+"""Classification: one-hot targets, and the class with the highest score."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from rvfldl_dask._data.blocks import Block, Partition, block_rows
+from rvfldl_dask._data.labels import class_weights, named_weights, positions, united
+from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, tree_sum
+from rvfldl_dask._stored import Array, plain, stored
+from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Skill, Task, Tolerances
+from rvfldl_dask._tasks.classification import batch_check
+from rvfldl_dask._tasks.classification.calibration import fit_temperature, log_loss, probabilities
+from rvfldl_dask._tasks.classification.scores import ClassificationScores, Tally
+from rvfldl_dask.storage._labels import label_text
+
+
+@stored("classification")
+@dataclass(frozen=True)
+class Classification(Task):
+    """The sorted `classes`, their `weights`, and the `temperature` of the scores' softmax."""
+
+    classes: Array
+    weights: Array
+    temperature: float = 1.0
+
+    name, noun = "classification", "a classifier"
+    metric = held_out_metric = "accuracy"
+    scores_type = ClassificationScores
+
+    @classmethod
+    def prepare(cls, source: Source) -> Source:
+        if source.classes is None:
+            raise InputError("a classifier needs labels, and the data has none")
+        return source
+
+    @classmethod
+    def start(cls, source: Source, sampled: SampledRows, params: Mapping[str, Any]) -> Self:
+        assert source.classes is not None
+        if len(source.classes) < 2:
+            raise InputError(f"the data has only one class ({source.classes[0]}); a classifier needs two")
+        weights = class_weights(params["class_weight"], source.classes, sampled.class_totals)
+        if not sampled.class_totals @ weights:
+            raise InputError("no rows are left to learn from: the class weights are zero for all of them")
+        return cls(source.classes, weights)
+
+    def resume(self, source: Source, forget: bool, params: Mapping[str, Any]) -> tuple[Self, Source]:
+        assert source.classes is not None
+        classes = source.classes if forget else united(self.classes, source.classes)
+        weights, known = named_weights(params["class_weight"], classes), positions(classes, self.classes)
+        weights[known >= 0] = self.weights[known[known >= 0]]
+        return replace(self, classes=classes, weights=weights), replace(source, classes=classes)
+
+    def require_unchanged(self, before: Mapping[str, Any], params: Mapping[str, Any]) -> None:
+        was, now = before["class_weight"], params["class_weight"]
+        same = now != "balanced" and np.array_equal(named_weights(now, self.classes), self.weights)
+        if plain(was) != plain(now) and not same:
+            raise InputError(
+                f"class_weight was {was} when the sums were taken; an update may only add weights for new "
+                "classes, so train in full"
+            )
+
+    def moved_outputs(self, earlier: Self) -> Array:
+        return positions(earlier.classes, self.classes)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
+
+    def weighted(self, rows: Block) -> Block:
+        return rows.weighted(self.weights[rows.labels])
+
+    def total_weight(self, sampled: SampledRows) -> float:
+        return float(sampled.class_totals @ self.weights)
+
+    def targets(self, labels: Any) -> csr_array:
+        ones, offsets = np.ones(len(labels), np.float32), np.arange(len(labels) + 1)
+        return csr_array((ones, labels, offsets), (len(labels), len(self.classes)))
+
+    def tuning_targets(self, rows: Block, scale: Callable[[Array], Array]) -> Array:
+        assert rows.labels is not None
+        return rows.labels[:, None] == np.unique(rows.labels)
+
+    def log_loss(self, scored: Block) -> float | None:
+        assert scored.labels is not None
+        labels = scored.labels if scored.labels.ndim == 1 else scored.labels.argmax(axis=1)
+        return log_loss(scored.X, labels, scored.weights) if scored.weights.any() else None
+
+    def score(self, scored: Block) -> float:
+        return float(np.average(scored.X.argmax(axis=1) == scored.labels, weights=scored.weights))
+
+    def calibrated(self, scored: Block) -> Self:
+        weighted = self.weighted(scored)
+        return replace(self, temperature=fit_temperature(weighted if weighted.weights.any() else scored))
+
+    def skill(self, scored: Block) -> Skill | None:
+        return Tally.of(scored, self.temperature).skill()
+
+    def predictions(self, predictor: Predictor, X: Array) -> Array:
+        return self.classes[predictor.scores(X).argmax(axis=1)]
+
+    def probabilities(self, predictor: Predictor, X: Array) -> Array:
+        return probabilities(predictor.scores(X), self.temperature)
+
+    def evaluate(self, predictor: Predictor, source: Source, executor: Executor, lenient: bool) -> Scores:
+        assert source.classes is not None
+        unknown = source.classes[positions(source.classes, self.classes) < 0]
+        if 0 < len(unknown) == len(source.classes) and not lenient:
+            theirs, mine = (
+                ", ".join(repr(label_text(c)) for c in own[:3]) for own in (unknown, self.classes)
+            )
+            raise InputError(
+                f"none of the data's {len(unknown):,} classes ({theirs}) is one of the model's ({mine}); "
+                "check which column is the label (--label-column)"
+            )
+        classes = np.concatenate([self.classes.astype(object), unknown.astype(object)])
+        jobs = replace(source, classes=classes).jobs("score-rows", self._tally, executor, predictor)
+        [tally] = executor.run([tree_sum("add-scores", jobs, fan_in=16)], "Evaluating")
+        return tally.scores(classes, lenient)
+
+    def _tally(self, partition: Partition, predictor: Predictor) -> Tally:
+        blocks = (
+            part for block in partition.blocks() for part in block.split(block_rows(8 * self.n_outputs))
+        )
+        tallies = (Tally.of(replace(b, X=predictor.scores(b.X)), self.temperature) for b in blocks)
+        return sum(tallies, Tally.none(self.n_outputs))
+
+    def judge_batch(
+        self, found: Any, validated: Any, held_out: float | None, tolerances: Tolerances
+    ) -> BatchVerdict:
+        if (accuracy := held_out or (validated and validated.accuracy)) is None:
+            return BatchVerdict("unchecked", "the current model has no validation score to compare with")
+        baseline = batch_check.Baseline(accuracy, validated.recalls() if validated else {})
+        return baseline.judge(found.recalls(), tolerances.batch_accuracy_drop)
+
+    def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
+        recalls = {number: scores.recalls() for number, scores in found.items()}
+        return dict(batch_check.against_each_other(recalls, tolerances.batch_accuracy_drop))

@@ -1,1 +1,0 @@
-"""RVFLDL training: the maths arranged into jobs over a source of rows."""
