@@ -15,7 +15,7 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
         "--label-column",
         metavar="NAME|INDEX",
         help="a table's label column: a name, an index from 0 (-1 is the last), first, last or none; "
-        "for one-hot columns, a pattern such as 'digit_*' or a range such as 64:74",
+        "for one-hot columns or several targets, a pattern ('digit_*'), a range (64:74) or a list (a,b)",
     )
     add(
         "--ignore-column",
@@ -23,6 +23,24 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
         dest="ignore_columns",
         action="append",
         help="a column that is not a feature; may be repeated",
+    )
+    add(
+        "--id-column",
+        metavar="NAME|INDEX",
+        dest="id_columns",
+        action="append",
+        help="a column that is not a feature, and is copied to the predictions; may be repeated",
+    )
+    add(
+        "--categorical",
+        metavar="NAME|INDEX",
+        action="append",
+        help="a column of categories that looks like numbers or times; may be repeated",
+    )
+    add(
+        "--task",
+        choices=("classification", "regression"),
+        help="whether the labels are classes or numeric targets (default: classes, unless continuous)",
     )
     add("--x-key", metavar="KEY", help="the array of samples in a .npz, HDF5, .mat or zarr container")
     add("--y-key", metavar="KEY", help="the array of labels in that container, or none")
@@ -49,7 +67,8 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--on-error",
         choices=("stop", "skip"),
-        help="stop at a missing value, ragged row or corrupt image (default), or skip and list it",
+        help="stop at a missing value, ragged row or corrupt image, or skip and list it "
+        "(default: keep gaps in features, leave out rows without a label, and stop at the rest)",
     )
 
 

@@ -41,6 +41,7 @@ def _read(unit: Unit, options: ReadOptions, expected: Expected) -> Reading:
 def _open(options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
     with blame(shown(unit.name)):
         reading = _read(unit, options, expected)
+    reading = replace(reading, task="classification" if reading.labels_from else None)
     if options.shape is None:
         return reading
     if math.prod(options.shape) != reading.n_features:

@@ -30,7 +30,11 @@ class ReadOptions:
     n_features, first_index : the width of LIBSVM data, and the index of its first feature
     exclude : patterns for the names of files to leave out of a folder
     delimiter, decimal, header, skip_rows, encoding : the dialect of delimited text
-    on_error : "stop" at a bad row or image, or "skip" and list it
+    on_error : "stop" at a gap or a bad row, or "skip" and list it. By default gaps in features are kept,
+        rows without a label are left out and listed, and any other bad row stops.
+    task : whether the labels are classes or numeric targets
+    id_columns : columns that are no features, and are kept as they are to go with the predictions
+    categorical : columns that are categories, whatever they look like
     """
 
     labels: str | None = None
@@ -49,13 +53,16 @@ class ReadOptions:
     header: bool | None = None
     skip_rows: int | None = None
     encoding: str | None = None
-    on_error: Literal["stop", "skip"] = "stop"
+    on_error: Literal["stop", "skip"] | None = None
+    task: Literal["classification", "regression"] | None = None
+    id_columns: tuple[str | int, ...] = ()
+    categorical: tuple[str | int, ...] = ()
 
     def __post_init__(self) -> None:
         self._check_choices()
         if self.labels is not None:
             object.__setattr__(self, "labels", os.fspath(self.labels))
-        for name in ("ignore_columns", "exclude"):
+        for name in ("ignore_columns", "exclude", "id_columns", "categorical"):
             items = getattr(self, name)
             object.__setattr__(self, name, (items,) if isinstance(items, str | int) else tuple(items))
         object.__setattr__(self, "image_shape", _parse_shape(self.image_shape))
@@ -88,7 +95,7 @@ class ReadOptions:
 
     def _check_choices(self) -> None:
         hints = get_type_hints(ReadOptions)
-        for name in ("split", "samples_in", "first_index", "decimal", "on_error"):
+        for name in ("split", "samples_in", "first_index", "decimal", "on_error", "task"):
             value, choices = getattr(self, name), get_args(hints[name])
             if type(None) in choices:
                 choices = (*get_args(choices[0]), None)

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
+import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from rvfldl_dask.storage._columns import ColumnKind, conformed_matrix
+
 Array = NDArray[Any]
+TaskName = Literal["classification", "regression"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,9 @@ class Expected:
     labels : "ignored" reads no labels, as prediction needs none
     adapt : whether to resize image files to `image_shape` and pass over columns that it lacks, unasked
     owner : how messages name it
+    column_kinds : its columns' kinds; None, where `n_features` is known, means that all are numbers
+    label_column, target_names : the columns that it took its classes or its numeric targets from
+    task, id_columns : its task, and the names of its ID columns
     """
 
     n_features: int | None = None
@@ -32,6 +41,11 @@ class Expected:
     labels: Literal["read", "ignored"] = "read"
     adapt: bool = False
     owner: str = "the store"
+    column_kinds: tuple[ColumnKind, ...] | None = None
+    label_column: str | None = None
+    task: TaskName | None = None
+    target_names: tuple[str, ...] | None = None
+    id_columns: tuple[str, ...] = ()
 
 
 NOTHING_EXPECTED = Expected()
@@ -59,18 +73,34 @@ class Table:
 
     Attributes
     ----------
-    X : (n, n_features) C-ordered array of finite numbers. Text gives the narrowest dtype that holds the
-        values read so far, so within a part the dtype may widen; it never narrows.
+    features : one of three forms, the same for all tables of a source. Where all columns are numbers, an
+        (n, n_features) C-ordered array with NaN for gaps, or a SciPy CSR array. Text gives the narrowest
+        dtype that holds the values read so far, so within a part the dtype may widen; it never narrows.
+        Otherwise an Arrow table whose columns are as `_columns.conform` gives them.
     labels : (n,) array of bool, integers, floats or str, or None. Text gives integers when all of the
         table's labels are plain whole numbers, so labels of different tables are matched by their text.
+        For regression, (n, n_targets) of float64.
     names : (n,) array of str, the files that the rows come from, or None
-    skipped : the rows that `on_error="skip"` set aside
+    skipped : the rows that were set aside
+    ids : the ID columns as the source gives them, or None
     """
 
-    X: Array
+    features: Any
     labels: Array | None = None
     names: Array | None = None
     skipped: tuple[Skipped, ...] = ()
+    ids: pa.Table | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.features.shape[0]
+
+    @cached_property
+    def X(self) -> Array:
+        """The features as the dense matrix that models see."""
+        if isinstance(self.features, pa.Table):
+            return conformed_matrix(self.features)
+        return self.features if isinstance(self.features, np.ndarray) else self.features.toarray()
 
 
 class Part(Protocol):
@@ -86,6 +116,8 @@ class Reading:
 
     `labels_from` says in words where the labels are, such as "column 'digit'"; it is None without labels.
     `n_samples` is known only where the format states it. `notes` are choices that the user should hear of.
+    `column_kinds` is None where all are numbers, and `task` without labels. `label_column` names the one
+    column of labels, if a header does; `target_names` has a name for each target of a regression.
     """
 
     name: str
@@ -97,6 +129,12 @@ class Reading:
     image_shape: tuple[int, ...] | None = None
     n_samples: int | None = None
     notes: tuple[str, ...] = ()
+    column_kinds: tuple[ColumnKind, ...] | None = None
+    label_column: str | None = None
+    task: TaskName | None = None
+    target_names: tuple[str, ...] | None = None
+    id_columns: tuple[str, ...] = ()
+    sparse: bool = False
 
     def tables(self) -> Iterator[Table]:
         """All parts' tables, one after another."""
