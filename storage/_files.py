@@ -1,22 +1,25 @@
-"""Files in a folder or at an fsspec URL: atomic writes, and errors that name no credential."""
+"""The one way to a file, local or remote: atomic writes, and errors that name no credential.
+
+A fault of the disk, the network or the server is a `StorageError`. Of those, only a `MissingError` says that
+a file is not there.
+"""
 
 import errno
 import os
 import re
 import secrets
 import shutil
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, TypeVar
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
 
 Url = str | os.PathLike[str]
+Result = TypeVar("Result")
 
 TOKEN = r"\d{8}T\d{6}-[0-9a-f]{12}"
 TEMPORARY = re.compile(rf"\..*{TOKEN}\.tmp")
@@ -24,9 +27,8 @@ TEMPORARY = re.compile(rf"\..*{TOKEN}\.tmp")
 ABANDONED_AFTER = timedelta(days=7)
 
 _TOKEN_TIME = "%Y%m%dT%H%M%S"
+_WRITEBACK_BYTES = 2**22
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
-# fsspec's memory:// shows a file before it is written, and its exclusive create is a test and then a write.
-_IN_MEMORY = threading.RLock()
 # A password may hold "/" and "@", but "host:9000/" is a port. Azure's "container@account" is no secret.
 _USER = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/|[/\\])\S*|(?<!abfs://)(?<!abfss://)[^\s/@]+)@")
 _QUERY = re.compile(r"(://[^\s?]*\?)[^\s=/]+=[^\s'\"]*?(?=[:,;.)]?(?:[\s'\"]|$))")
@@ -67,6 +69,10 @@ class TakenError(StorageError):
     """An exclusive create found a file already there."""
 
 
+class NoSpaceError(StorageError):
+    """The disk is full, or a quota is used up."""
+
+
 @dataclass(frozen=True, repr=False)
 class Location:
     """A file or folder. It pickles small, and prints without credentials."""
@@ -97,18 +103,34 @@ class Location:
         """The sorted names in this folder; none if it is missing or a file."""
         raise NotImplementedError
 
-    def size(self) -> int:
+    def size(self) -> int | None:
+        """None where a web server does not state it."""
         raise NotImplementedError
 
-    def read(self) -> bytes:
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """These bytes in one request; fewer if the file ends first."""
         raise NotImplementedError
 
-    def open(self) -> IO[bytes]:
-        """Open for reading."""
+    def has_ranges(self) -> bool:
+        """Whether reading can start anywhere. Some web servers send only whole files."""
+        return True
+
+    def open(self, ranged: bool = True, buffer: int = 2**20) -> IO[bytes]:
+        """Open for reading. Up to `buffer` bytes are fetched ahead. Seeking needs `ranged`."""
+        raise NotImplementedError
+
+    def request(self, verb: str, call: Callable[[Any, str], Result]) -> Result:
+        """`call(fsspec's file system, path)`, for what this class lacks. It may be called more than once."""
         raise NotImplementedError
 
     def put(self, *pieces: Any) -> None:
         """Write a file that nothing refers to yet. It is not atomic, and durable only after `sync`."""
+        with self.putting() as write:
+            for piece in pieces:
+                write(piece)
+
+    def putting(self) -> AbstractContextManager[Callable[[Any], object]]:
+        """As `put`, for a file that is too large for memory: gives a function that adds bytes to it."""
         raise NotImplementedError
 
     def sync(self) -> None:
@@ -142,8 +164,12 @@ class Location:
         except caught as error:
             if verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
                 raise MissingError(f"{self} is missing") from None
-            reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            raise StorageError(f"cannot {verb} {self}: {redact(reason)}") from None
+            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            raise (NoSpaceError if full else StorageError)(f"cannot {verb} {self}: {reason(error)}") from None
+
+
+def reason(error: BaseException) -> str:
+    return redact(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 
 def _sync(path: str | Path) -> None:
@@ -186,22 +212,51 @@ class _Local(Location):
         with self.explained("read"):
             return self.path.stat().st_size
 
-    def read(self) -> bytes:
-        with self.explained("read"):
-            return self.path.read_bytes()
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        with self.explained("read"), self.path.open("rb") as file:
+            if start:
+                file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
 
-    def open(self) -> IO[bytes]:
+    def open(self, ranged: bool = True, buffer: int = 2**20) -> IO[bytes]:
         with self.explained("read"):
             return self.path.open("rb")
 
-    def put(self, *pieces: Any) -> None:
+    def request(self, verb: str, call: Callable[[Any, str], Result]) -> Result:
+        import fsspec
+
+        with self.explained(verb):
+            return call(fsspec.filesystem("file"), self.url)
+
+    @contextmanager
+    def putting(self) -> Iterator[Callable[[Any], object]]:
+        started = 0
+
+        def start_writeback() -> None:
+            """Start the write to disk now, so that `sync` has little left to wait for."""
+            nonlocal started
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(file.fileno(), started, 0, os.POSIX_FADV_DONTNEED)
+            started = file.tell()
+
+        def write(data: Any) -> None:
+            with self.explained("write"):
+                file.write(data)
+                if file.tell() - started >= _WRITEBACK_BYTES:
+                    start_writeback()
+
         with self.explained("write"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("wb") as file:
-                file.writelines(pieces)
-                if hasattr(os, "posix_fadvise"):
-                    # Starts the write to disk now, so that `sync` has little left to wait for.
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            file = self.path.open("wb")
+        try:
+            yield write
+            with self.explained("write"):
+                file.flush()
+                start_writeback()
+                file.close()
+        finally:
+            with suppress(OSError):
+                file.close()
 
     def sync(self) -> None:
         with self.explained("write"):
@@ -257,96 +312,6 @@ class _Local(Location):
             raise StorageError(f"cannot write {self}: no permission to write in {nearest}")
 
 
-class _Remote(Location):
-    is_remote = True
-
-    @property
-    def url(self) -> str:
-        # In a chain such as "zip://a::s3://b" the path is in the first link, and it comes before a query.
-        base, rest = re.findall(r"(?s)(.*?)(::\w+://.*|\?.*|$)", self.root)[0]
-        return "/".join((base.rstrip("/"), *self.parts)) + rest if self.parts else self.root
-
-    @contextmanager
-    def _reached(self, verb: str) -> Iterator[tuple[Any, str]]:
-        import fsspec
-
-        with self.explained(verb):
-            system, path = fsspec.url_to_fs(self.url)
-            system.invalidate_cache()  # another process may have written since the last listing
-            with _IN_MEMORY if system.protocol == "memory" else nullcontext():
-                yield system, path.rstrip("/")
-
-    def exists(self) -> bool:
-        # Not `exists`: some file systems answer False to any failure, such as a refused login.
-        with self._reached("read") as (system, path), suppress(FileNotFoundError):
-            return bool(system.info(path))
-        return False
-
-    def is_file(self) -> bool:
-        with self._reached("read") as (system, path), suppress(FileNotFoundError):
-            return system.info(path)["type"] == "file"
-        return False
-
-    def names(self) -> list[str]:
-        with self._reached("list") as (system, path), suppress(FileNotFoundError, NotADirectoryError):
-            entries = (entry.rstrip("/") for entry in system.ls(path, detail=False))
-            return sorted({entry.rpartition("/")[2] for entry in entries if entry != path})
-        return []
-
-    def size(self) -> int:
-        with self._reached("read") as (system, path):
-            return int(system.size(path))
-
-    def read(self) -> bytes:
-        with self._reached("read") as (system, path):
-            return system.cat_file(path)
-
-    def open(self) -> IO[bytes]:
-        with self._reached("read") as (system, path):
-            return system.open(path, "rb")
-
-    @contextmanager
-    def _target(self) -> Iterator[tuple[Any, str]]:
-        with self._reached("write") as (system, path):
-            # The asynchronous ones are object stores: they have no folders, and `makedirs` makes buckets.
-            if not system.async_impl:
-                system.makedirs(path.rpartition("/")[0], exist_ok=True)
-            yield system, path
-
-    def put(self, *pieces: Any) -> None:
-        with self._target() as (system, path):
-            system.pipe_file(path, b"".join(pieces))
-
-    @contextmanager
-    def writing(self, replace: bool = False) -> Iterator[IO[bytes]]:
-        # An upload starts only once the content is whole: fsspec's open files commit even after an error.
-        with self.explained("write", OSError), tempfile.TemporaryDirectory() as folder:
-            spool = Path(folder, "upload")
-            with spool.open("wb") as file:
-                yield file
-            with self._target() as (system, path):
-                try:
-                    system.put_file(str(spool), path, **({} if replace else {"mode": "create"}))
-                except OSError as error:
-                    # S3 answers the loser of a race with 409 or 412, which s3fs reports in several ways.
-                    if not replace and (isinstance(error, FileExistsError) or self.exists()):
-                        raise TakenError(f"{self} already exists") from None
-                    raise
-
-    def remove(self) -> None:
-        with suppress(StorageError), self._reached("remove") as (system, path):
-            for file in system.find(path):  # not `rm`, which would take "[" in a path for a pattern
-                system.rm_file(file)
-            if not system.async_impl:
-                for folder in sorted({path, *system.find(path, withdirs=True)}, reverse=True):
-                    system.rmdir(folder)
-
-    def require_writable(self) -> None:
-        with self._reached("write") as (system, path):
-            if hasattr(system, "split_path") and not system.exists(bucket := system.split_path(path)[0]):
-                raise StorageError(f"cannot write {self}: there is no bucket {redact(bucket)!r}")
-
-
 def locate(url: Url | Location) -> Location:
     """A local path becomes absolute, so that a worker with another working folder finds it."""
     if isinstance(url, Location):
@@ -355,7 +320,9 @@ def locate(url: Url | Location) -> Location:
     if not text:
         raise StorageError("the path is empty")
     if re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", text):
-        return _Remote(text)
+        from rvfldl_dask.storage._remote import Remote
+
+        return Remote(text)
     return _Local(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100  (`resolve` would follow links)
 
 

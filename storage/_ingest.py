@@ -12,12 +12,12 @@ from typing import Any
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Transaction
 from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
+from rvfldl_dask.storage._fingerprints import fingerprint
 from rvfldl_dask.storage._manifest import Batch, Manifest, founding_layout
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, list_units, open_units
 from rvfldl_dask.storage._readers.labels import check_classes
 from rvfldl_dask.storage._readers.types import Part, Reading
 from rvfldl_dask.storage._segments import SEGMENTS, Written, write_segments
-from rvfldl_dask.storage._stamps import stamp
 
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -172,7 +172,7 @@ class _Ingest:
         fresh = []
         for unit in units:
             try:
-                mark = self.stamps[unit.name] = stamp(unit, self.options)
+                mark = self.stamps[unit.name] = fingerprint(unit, self.options)
             except _SOURCE_FAULTS as error:
                 self._fail(unit.name, error)
                 continue
@@ -245,7 +245,7 @@ class _Ingest:
 
     def _gather(self, unit: Unit, reading: Reading, token: str, parts: list[_Converted | str]) -> _Ready:
         name, mark = redact(unit.name), self.stamps[unit.name]
-        if stamp(unit, self.options) != mark:
+        if fingerprint(unit, self.options) != mark:
             raise InputError(f"{name} changed while it was being read; ingest it once it is complete")
         if fault := next((part for part in parts if isinstance(part, str)), None):
             raise InputError(fault)
