@@ -4,7 +4,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rvfldl_dask.storage._changes import restore, withdraw, write_blocks
+    from rvfldl_dask.storage._blocks import write_blocks
+    from rvfldl_dask.storage._changes import restore, withdraw
     from rvfldl_dask.storage._ingest import IngestReport, ingest
     from rvfldl_dask.storage._readers import ReadOptions
     from rvfldl_dask.storage._registry import Registry
@@ -30,7 +31,7 @@ _LAZY = {
     "ingest": "_ingest",
     "restore": "_changes",
     "withdraw": "_changes",
-    "write_blocks": "_changes",
+    "write_blocks": "_blocks",
 }
 
 

@@ -36,7 +36,7 @@ def write_bundle(url: Url, meta: Document, groups: Mapping[str, Mapping[str, Any
     files = {group: f"{group}-{token}.npz" for group in groups}
     try:
         index = {
-            group: {"file": name, "checksum": write_archive(place / name, groups[group], {})}
+            group: {"file": name, "checksum": write_archive(place / name, groups[group], {}, replace=True)}
             for group, name in files.items()
         }
         create_document("model", place / MODEL_FILE, {"meta": meta, "groups": index})

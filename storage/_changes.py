@@ -1,15 +1,12 @@
 """Change a store: add batches in one atomic step, or withdraw one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from math import prod
-from typing import Any, Self
-
-import numpy as np
+from typing import Self
 
 from rvfldl_dask._errors import InputError, StorageError
-from rvfldl_dask.storage._documents import Document, digest
+from rvfldl_dask.storage._documents import FORMATS, digest
 from rvfldl_dask.storage._files import (
     TOKEN,
     Url,
@@ -20,12 +17,18 @@ from rvfldl_dask.storage._files import (
     redact,
     require_vacant,
 )
-from rvfldl_dask.storage._kinds import store_history, wrong_kind
-from rvfldl_dask.storage._manifest import Batch, Layout, Manifest
-from rvfldl_dask.storage._segments import SEGMENTS, Array, Written, write_segments
+from rvfldl_dask.storage._kinds import wrong_kind
+from rvfldl_dask.storage._labels import MOST_CLASSES, bare_text
+from rvfldl_dask.storage._layout import Layout
+from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory
+from rvfldl_dask.storage._readers.limits import MAX_CLASSES
+from rvfldl_dask.storage._segments import SEGMENTS
 from rvfldl_dask.storage._store import Store
+from rvfldl_dask.storage._tally import Tally
 
 SEEN = "seen"
+_LISTED_COLUMNS = 100  # keeps the manifests of a wide table small
+_MANY_CATEGORIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,39 +36,104 @@ class Arrival:
     """A source whose rows are written, and that waits to become a batch."""
 
     source: str
-    stamp: str | None
-    rows: Written
-    feature_names: tuple[str, ...] | None
-    image_shape: tuple[int, ...] | None
-    n_skipped: int = 0
+    fingerprint: str | None
+    rows: Tally
+    layout: Layout
+    digest: str
+    n_skipped: int
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.rows.n_features, bool(self.rows.label_kinds), self.feature_names, self.image_shape)
+    @classmethod
+    def of(
+        cls, source: str, fingerprint: str | None, rows: Tally, layout: Layout, n_skipped: int = 0
+    ) -> Self:
+        empty = sorted(at for at, count in rows.gaps.items() if count == rows.n_samples)
+        layout = replace(layout, empty_columns=tuple(empty) if layout.feature_names else ())
+        return cls(source, fingerprint, rows, layout, digest([rows.digests, layout.feature_names]), n_skipped)
 
-    @cached_property
-    def digest(self) -> str:
-        return digest([self.rows.digests, self.feature_names])
+    def as_batch(self, number: int, columns: list[int] | None) -> Batch:
+        rows, places = self.rows, {place: at for at, place in enumerate(columns or ())}
 
-    def join(self, manifest: Manifest | None) -> Manifest:
-        manifest = manifest or Manifest(self.layout)
-        layout, columns = manifest.layout.admit(self.layout, self.source)
-        batch = Batch(
-            number=len(manifest.batches) + 1,
+        def by_column(counts: dict[int, int]) -> tuple[tuple[int, int], ...]:
+            largest = Counter(counts).most_common(_LISTED_COLUMNS)
+            return tuple(sorted((places.get(at, at), count) for at, count in largest))
+
+        return Batch(
+            number=number,
             source=self.source,
             added=now(),
-            n_samples=self.rows.n_samples,
-            dtype=self.rows.dtype,
-            class_counts=dict(self.rows.class_counts),
-            label_kinds=sorted(self.rows.label_kinds),
-            named=self.rows.named,
-            stamp=self.stamp,
+            n_samples=rows.n_samples,
+            dtype=rows.dtype,
+            class_counts=dict(rows.class_counts),
+            label_kinds=sorted(rows.label_kinds),
+            named=rows.named,
+            stamp=self.fingerprint,
             digest=self.digest,
-            segments=tuple(self.rows.segments),
+            segments=tuple(rows.segments),
             columns=columns,
             n_skipped=self.n_skipped,
+            n_gaps=rows.gaps.total(),
+            gaps=by_column(rows.gaps),
+            n_categories=by_column({at: rows.n_distinct(at) for at in rows.sketches}),
+            sparse=rows.sparse,
+            format=FORMATS["store"],
         )
-        return replace(manifest, layout=layout, batches=(*manifest.batches, batch))
+
+
+def _require_class_limit(known: set[str], new: set[str], most: int, source: str) -> None:
+    if new and len(known) + len(new) > most:
+        raise InputError(
+            f"{source} would bring the store to {len(known) + len(new):,} classes, and the limit is {most:,}"
+        )
+
+
+class Draft:
+    """The next manifest, to which batches are added one by one. `layout` founds a new or an empty store."""
+
+    def __init__(self, latest: Manifest | None, layout: Layout, most_classes: int) -> None:
+        self._base = latest.open_to(layout) if latest else Manifest(layout)
+        self._layout, self._batches, self._most_classes = (
+            self._base.layout,
+            [*self._base.batches],
+            most_classes,
+        )
+        self._classes = self._base.classes
+        self._spellings = {bare_text(text): text for text in sorted(self._classes)}
+
+    @property
+    def manifest(self) -> Manifest:
+        return replace(self._base, layout=self._layout, batches=tuple(self._batches))
+
+    def add(self, arrival: Arrival) -> tuple[Batch, list[str]]:
+        """Return the batch and warnings about it. One that does not fit is an `InputError`."""
+        layout, columns = self._layout.admit(arrival.layout, arrival.source)
+        new = arrival.rows.class_counts.keys() - self._classes
+        _require_class_limit(self._classes, new, self._most_classes, arrival.source)
+        bare = {text: bare_text(text) for text in sorted(new)}
+        twins = [
+            f"{text!r} and {self._spellings[key]!r}" for text, key in bare.items() if key in self._spellings
+        ]
+        warnings = [*_many_valued(arrival)]
+        if twins:
+            listed = "; ".join(twins[:3]) + (f"; and {len(twins) - 3:,} more" if twins[3:] else "")
+            warnings.append(
+                f"new classes differ from known ones only by punctuation or case, and count as other "
+                f"classes: {listed}. If they are the same, withdraw this batch and mend its labels"
+            )
+        self._layout = layout
+        self._classes |= new
+        self._spellings |= {key: text for text, key in bare.items()}
+        self._batches.append(arrival.as_batch(len(self._batches) + 1, columns))
+        return self._batches[-1], warnings
+
+
+def _many_valued(arrival: Arrival) -> list[str]:
+    rows = arrival.rows
+    return [
+        f"column {arrival.layout.column_name(at)} has about {rows.n_distinct(at):,} different values in "
+        f"{rows.n_samples:,} rows; if it names the rows, pass it as --id-column"
+        for at in sorted(rows.sketches)
+        if rows.n_distinct(at) >= _MANY_CATEGORIES
+    ]
 
 
 class Transaction:
@@ -78,11 +146,11 @@ class Transaction:
         if chunk_rows is not None and chunk_rows < 1:
             raise InputError(f"chunk_rows must be at least 1, not {chunk_rows}")
         self.place, self._append = locate(url), append
-        self._history = store_history(self.place)
+        self._history = ManifestHistory(self.place)
         self._folders: list[str] = []
         self._in_doubt = False
-        self._existed = self.place.exists()
-        self.manifest = self._admit(self._history.latest()[1])
+        self.manifest = self._admit(self._history.latest())
+        self._existed = self.manifest is not None or self.place.exists()
         if self.manifest is None:
             require_vacant(self.place, f"{SEGMENTS}|manifests|{SEEN}")
             require_vacant(self.place / SEGMENTS, TOKEN)
@@ -94,17 +162,17 @@ class Transaction:
         if not self._folders or self._in_doubt:
             return
         try:
-            document = self._history.latest()[1]
+            latest = self._history.latest()
             present = (self.place / SEGMENTS).names()
         except StorageError:
             return
-        batches = Manifest.from_document(document).batches if document else ()
+        batches = latest.batches if latest else ()
         listed = {segment.path.partition("/")[0] for batch in batches for segment in batch.segments}
-        abandoned = filter(is_abandoned, present) if document else ()
+        abandoned = filter(is_abandoned, set(present) - listed) if latest else ()
         for name in {*self._folders, *abandoned} - listed:
             (self.place / SEGMENTS / name).remove()
-        if document is None and not self._existed:
-            for folder in (self.place / SEGMENTS, self._history.folder, self.place):
+        if latest is None and not self._existed:
+            for folder in (self.place / SEGMENTS, self._history.files.folder, self.place):
                 folder.remove_if_empty()
 
     def new_folder(self) -> str:
@@ -114,104 +182,39 @@ class Transaction:
 
     def commit(self, change: Callable[[Manifest | None], Manifest | None]) -> int:
         """Add `change(latest manifest)` unless it is None, and return the store's version."""
-        if any(map(is_abandoned, self._folders)):
+        if any(map(is_abandoned, self._folders[:1])):
             raise StorageError("this ingest took over a week, so another may have cleared its files away")
 
-        def on_documents(document: Document | None) -> Document | None:
+        def attempt(latest: Manifest | None) -> Manifest | None:
             self._in_doubt = False
-            changed = change(self._admit(document))
+            changed = change(self._admit(latest))
             self._in_doubt = self.place.is_remote
-            return None if changed is None else changed.to_document()
+            return changed
 
-        version = self._history.commit(on_documents)
+        version = self._history.commit(attempt)
         self._in_doubt = False
         return version
 
-    def _admit(self, document: Document | None) -> Manifest | None:
-        if document and not self._append:
+    def _admit(self, latest: Manifest | None) -> Manifest | None:
+        if latest and not self._append:
             raise StorageError(f"the store {self.place} already exists; pass --append to add to it")
-        return Manifest.from_document(document) if document else None
+        return latest
 
 
-def _checked(blocks: Iterable[Any]) -> Iterator[tuple[Array, Array | None, None]]:
-    first_row = 0
-    for block in blocks:
-        rows, labels = block if isinstance(block, tuple) else (block, None)
-        try:
-            X, y = np.asarray(rows), None if labels is None else np.asarray(labels)
-        except ValueError:
-            raise InputError("a block must be a matrix with rows of one length, or a tuple (X, y)") from None
-        if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf" or X.itemsize > 8:
-            raise InputError(f"a block must be a matrix of numbers, not {X.shape} of {X.dtype}")
-        if y is not None and y.shape != (len(X),):
-            raise InputError(f"a block of {len(X)} rows has labels of the shape {y.shape}")
-        if X.dtype.kind == "f" and not (finite := np.isfinite(X)).all():
-            row, column = np.argwhere(~finite)[0]
-            what = "NaN" if np.isnan(X[row, column]) else "infinity"
-            raise InputError(f"X contains {what} in row {first_row + row}, column {column} (counted from 0)")
-        first_row += len(X)
-        yield X, y, None
-
-
-def write_blocks(
-    store: Url,
-    blocks: Iterable[Any],
-    *,
-    append: bool = False,
-    chunk_rows: int | None = None,
-    feature_names: Sequence[str] | None = None,
-    image_shape: Sequence[int] | None = None,
-    source: str = "blocks",
-) -> Store:
-    """Write blocks of rows as one batch, holding only one block in memory, and return the store.
-
-    Parameters
-    ----------
-    store : folder or fsspec URL
-    blocks : iterable of (X, y), or of X alone
-        X has the shape (n, n_features); y has n labels, or is None.
-    append : add to the store if there is one. Unlike `ingest`, this adds the same rows twice if asked to.
-    chunk_rows : rows in a chunk; by default 4096, fewer for wide rows.
-    feature_names, image_shape : describe the columns.
-    source : what `rvfldl info` shows as the batch's origin.
-    """
-    names = None if feature_names is None else tuple(map(str, feature_names))
-    shape = None if image_shape is None else tuple(map(int, image_shape))
-    with Transaction(store, append, chunk_rows) as change:
-        rows = write_segments(change.place, f"{change.new_folder()}/0", _checked(blocks), chunk_rows)
-        if not rows.n_samples:
-            raise InputError("the blocks hold no rows")
-        if names is not None and len(names) != rows.n_features:
-            raise InputError(f"there are {len(names)} feature names for {rows.n_features} features")
-        if shape is not None and prod(shape) != rows.n_features:
-            raise InputError(f"image_shape {shape} does not match the {rows.n_features} features")
-        arrival = Arrival(redact(source), None, rows, names, shape)
-        version = change.commit(lambda latest: arrival.join(latest and latest.open_to(arrival.layout)))
-    return Store.open(store, version)
-
-
-def _amend(store: Url, number: int, amended: Callable[[Batch], Batch]) -> Store:
+def _amend(store: Url, number: int, amended: Callable[[Manifest, Batch], Batch]) -> Store:
     place = locate(store)
 
-    def change(document: Document | None) -> Document | None:
-        if document is None:
+    def change(latest: Manifest | None) -> Manifest | None:
+        if latest is None:
             raise wrong_kind(place, "store")
-        manifest = Manifest.from_document(document)
-        old, batches = manifest.batch(number), list(manifest.batches)
-        batches[number - 1] = new = amended(old)
+        old, batches = latest.batch(number), list(latest.batches)
+        batches[number - 1] = new = amended(latest, old)
         if new == old:
             return None
-        changed = replace(manifest, batches=tuple(batches))
-        if new.former_layout and not new.withdrawn:
-            if not manifest.is_empty:
-                raise InputError(
-                    f"batch {number} has other columns than the store has now; "
-                    "it can be put back once every other batch is withdrawn"
-                )
-            changed = changed.with_layout(new.former_layout)
-        return changed.to_document()
+        changed = replace(latest, batches=tuple(batches))
+        return changed.with_layout(new.former_layout) if new.former_layout else changed
 
-    return Store.open(store, store_history(place).commit(change))
+    return Store.open(store, ManifestHistory(place).commit(change))
 
 
 def withdraw(store: Url, batch: int, reason: str | None = None) -> Store:
@@ -222,16 +225,23 @@ def withdraw(store: Url, batch: int, reason: str | None = None) -> Store:
     """
     why = reason and redact(reason)
     return _amend(
-        store, batch, lambda old: old if old.withdrawn else replace(old, withdrawn=now(), reason=why)
+        store, batch, lambda _, old: old if old.withdrawn else replace(old, withdrawn=now(), reason=why)
     )
 
 
 def restore(store: Url, batch: int) -> Store:
     """Undo the withdrawal of a batch, and return the store."""
 
-    def restored(old: Batch) -> Batch:
+    def restored(latest: Manifest, old: Batch) -> Batch:
         if not old.withdrawn:
             raise InputError(f"batch {batch} is not withdrawn")
+        if old.former_layout and not latest.is_empty:
+            raise InputError(
+                f"batch {batch} has other columns than the store has now; "
+                "it can be put back once every other batch is withdrawn"
+            )
+        known, most = latest.classes, MAX_CLASSES if old.stamp else MOST_CLASSES
+        _require_class_limit(known, old.class_counts.keys() - known, most, f"batch {batch}")
         return replace(old, withdrawn=None, reason=None, restored=True)
 
     return _amend(store, batch, restored)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from rvfldl_dask._errors import StorageError
@@ -15,29 +16,37 @@ _OWN_FILE = re.compile(rf"\.?checkpoint-[0-9a-f]{{32}}\.npz(\.{TOKEN}\.tmp)?")
 
 
 class Checkpoint:
-    """A folder with one file for each key. A key must hold all that its result depends on."""
+    """A folder with one file for each key. A key must hold all that its result depends on.
+
+    A checkpoint only saves time, so a fault in reading or writing one is a warning.
+    """
 
     def __init__(self, url: Url) -> None:
         self._place = locate(url)
+        self._warned = False
 
     def load(self, key: str) -> tuple[Document, Arrays] | None:
         """What was last saved under `key`. A damaged file counts as none, since the work can be redone."""
-        if not self._file(key).exists():
-            return None
         try:
-            return read_archive(self._file(key))
+            return read_archive(self._file(key)) if self._file(key).exists() else None
         except StorageError as error:
             logger.warning("Ignoring a checkpoint: %s", error)
             return None
 
     def save(self, key: str, meta: Document, arrays: Mapping[str, Any]) -> None:
         """Replace what `key` holds, atomically."""
-        write_archive(self._file(key), arrays, meta, replace=True)
+        try:
+            write_archive(self._file(key), arrays, meta, replace=True)
+        except StorageError as error:
+            if not self._warned:
+                logger.warning("Going on without a checkpoint: %s", error)
+            self._warned = True
 
     def clear(self) -> None:
         """Delete every checkpoint in the folder, and nothing else."""
-        for name in filter(_OWN_FILE.fullmatch, self._place.names()):
-            (self._place / name).remove()
+        with suppress(StorageError):
+            for name in filter(_OWN_FILE.fullmatch, self._place.names()):
+                (self._place / name).remove()
         self._place.remove_if_empty()
 
     def _file(self, key: str) -> Location:

@@ -17,7 +17,7 @@ from rvfldl_dask.storage._files import Location, TakenError, new_token, now
 Document = dict[str, Any]
 
 # Raise a kind's number when an older release would misread it.
-FORMATS = {"store": 1, "model": 1, "registry": 1, "record": 1, "arrays": 1}
+FORMATS = {"store": 2, "model": 1, "registry": 1, "record": 1, "arrays": 1}
 _COMMIT_ATTEMPTS = 200
 
 
@@ -60,8 +60,8 @@ def read_document(kind: str, place: Location) -> Document:
 
 def create_document(kind: str, place: Location, content: Document) -> None:
     """Write a document that is not there yet; otherwise raise `TakenError`."""
-    stamp = {"written": now(), "package_version": __version__, "writer": new_token()}
-    data = encode(kind, {**content, **stamp})
+    origin = {"written": now(), "package_version": __version__, "writer": new_token()}
+    data = encode(kind, {**content, **origin})
     try:
         place.write(data)
     except TakenError:
@@ -81,28 +81,28 @@ class History:
         return sorted(int(name[:-5]) for name in self.folder.names() if re.fullmatch(r"\d{8}\.json", name))
 
     def read(self, number: int) -> Document:
-        return read_document(self.kind, self._file(number))
+        return read_document(self.kind, self.file(number))
 
     def latest(self) -> tuple[int, Document | None]:
         numbers = self.numbers()
         return (numbers[-1], self.read(numbers[-1])) if numbers else (0, None)
 
-    def commit(self, change: Callable[[Document | None], Document | None]) -> int:
-        """Add `change(latest state)` unless it is None, and return the number of the state that then holds.
+    def commit(self, change: Callable[[int, Document | None], Document | None]) -> int:
+        """Add `change(number, latest state)` unless it is None, and return the number that then holds.
 
         `change` is called again whenever another writer came first.
         """
         for attempt in range(_COMMIT_ATTEMPTS):
             number, state = self.latest()
-            if (changed := change(state)) is None:
+            if (changed := change(number, state)) is None:
                 return number
             try:
-                create_document(self.kind, self._file(number + 1), changed)
+                create_document(self.kind, self.file(number + 1), changed)
             except TakenError:
                 time.sleep(random.uniform(0, min(0.01 * 2**attempt, 1)))
             else:
                 return number + 1
         raise StorageError(f"cannot write in {self.folder}: other writers keep coming first")
 
-    def _file(self, number: int) -> Location:
+    def file(self, number: int) -> Location:
         return self.folder / f"{number:08d}.json"

@@ -134,7 +134,7 @@ class Location:
         raise NotImplementedError
 
     def sync(self) -> None:
-        """Make all that was `put` under this folder survive a power cut."""
+        """Make this file, or all that was `put` under this folder, survive a power cut."""
 
     def writing(self, replace: bool = False) -> AbstractContextManager[IO[bytes]]:
         """A file that appears whole or not at all. Without `replace`, an existing one is a `TakenError`."""
@@ -146,6 +146,13 @@ class Location:
 
     def remove_if_empty(self) -> None:
         """Delete this folder if it holds no file."""
+
+    def is_full(self) -> bool:
+        """After a `NoSpaceError`: whether it was bytes that ran out, so that freeing some will help."""
+        return False
+
+    def truncate(self) -> None:
+        """Free this file's bytes and keep its name, as far as possible."""
 
     def require_writable(self) -> None:
         """Fail now if this place plainly cannot be written, as far as that shows without writing."""
@@ -260,6 +267,8 @@ class _Local(Location):
 
     def sync(self) -> None:
         with self.explained("write"):
+            if self.path.is_file():
+                _sync(self.path)
             for folder, _, files in os.walk(self.path, topdown=False):
                 for name in (*files, ""):
                     _sync(Path(folder, name))
@@ -302,6 +311,19 @@ class _Local(Location):
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
+
+    def is_full(self) -> bool:
+        probe = self.path / f".{new_token()}.tmp"
+        try:
+            probe.touch()  # an empty file needs no bytes, so this passes where a quota of them is used up
+            probe.unlink()
+        except OSError:
+            return shutil.disk_usage(self.path).free < 2**22
+        return True
+
+    def truncate(self) -> None:
+        with suppress(OSError):
+            os.truncate(self.path, 0)
 
     def require_writable(self) -> None:
         with self.explained("write"):

@@ -10,19 +10,25 @@ from operator import add
 from typing import Any
 
 from rvfldl_dask._errors import InputError, StorageError
-from rvfldl_dask.storage._changes import SEEN, Arrival, Transaction
+from rvfldl_dask.storage._changes import SEEN, Arrival, Draft, Transaction
 from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
 from rvfldl_dask.storage._fingerprints import fingerprint
-from rvfldl_dask.storage._manifest import Batch, Manifest, founding_layout
-from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, list_units, open_units
-from rvfldl_dask.storage._readers.labels import check_classes
-from rvfldl_dask.storage._readers.types import Part, Reading
-from rvfldl_dask.storage._segments import SEGMENTS, Written, write_segments
+from rvfldl_dask.storage._layout import Layout, founding_layout
+from rvfldl_dask.storage._manifest import Batch, Manifest
+from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, check_classes, list_units, open_units
+from rvfldl_dask.storage._readers.limits import MAX_CLASSES
+from rvfldl_dask.storage._readers.types import Part, Reading, Table
+from rvfldl_dask.storage._recognition import KnownBatches
+from rvfldl_dask.storage._segment_writer import write_segments
+from rvfldl_dask.storage._segments import SEGMENTS
+from rvfldl_dask.storage._tally import Tally
 
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 _LISTED_ROWS = 100
 _SKIPPED = "skipped"
+# A large source has its parts joined, up to this many to a task, so that it makes fewer and larger files.
+_MOST_JOINED_PARTS, _ENOUGH_TASKS = 4, 64
 _SOURCE_FAULTS = (InputError, OSError, MissingError)
 
 
@@ -31,6 +37,7 @@ class Added:
     """A source that became a batch, and what it was understood to hold.
 
     `skipped_rows` has the first bad rows that were left out; the files in `skipped_list` have them all.
+    Warnings are the `notes` that start with "warning: ".
     """
 
     batch: Batch
@@ -72,7 +79,7 @@ class IngestReport:
 
 @dataclass(frozen=True)
 class _Converted:
-    rows: Written = field(default_factory=Written)
+    rows: Tally = field(default_factory=Tally)
     n_skipped: int = 0
     first_skipped: tuple[str, ...] = ()
 
@@ -82,8 +89,8 @@ class _Converted:
 
 
 @dataclass(frozen=True)
-class _Task:
-    part: Part
+class _Conversion:
+    parts: tuple[Part, ...]
     store: Location
     folder: str
     index: int
@@ -91,20 +98,20 @@ class _Task:
     skip_bad: bool
 
 
-def _convert(task: _Task) -> _Converted | str:
-    """Write one part as segments. With `skip_bad`, a fault of the source comes back as its message."""
+def _convert(task: _Conversion) -> _Converted | str:
+    """Write parts as segments. With `skip_bad`, a fault of the source comes back as its message."""
     skipped = _Converted()
 
-    def tables() -> Iterator[tuple[Any, Any, Any]]:
+    def tables() -> Iterator[Table]:
         nonlocal skipped
-        for number, table in enumerate(task.part.tables()):
+        for number, table in enumerate(table for part in task.parts for table in part.tables()):
             if lines := [redact(str(row)) for row in table.skipped]:
                 listing = (
                     task.store / SEGMENTS / task.folder / _SKIPPED / f"{task.index:06d}-{number:06d}.txt"
                 )
                 listing.put("\n".join([*lines, ""]).encode(errors="backslashreplace"))
-                skipped += _Converted(Written(), len(lines), tuple(lines))
-            yield table.X, table.labels, table.names
+                skipped += _Converted(Tally(), len(lines), tuple(lines))
+            yield table
 
     try:
         rows = write_segments(task.store, f"{task.folder}/{task.index}", tables(), task.chunk_rows)
@@ -122,17 +129,15 @@ class _Ready:
     folder: Location
     first_skipped: tuple[str, ...]
 
-    def added_as(self, batch: Batch, earlier: Sequence[Added]) -> Added:
+    def added_as(self, batch: Batch, more_notes: list[str]) -> Added:
         reading = self.reading
-        twins = [added.batch.number for added in earlier if added.batch.digest == batch.digest]
-        notes = [*reading.notes, *(f"it has the same rows as batch {number}" for number in twins[:1])]
         return Added(
             batch,
             reading.format,
             reading.n_features,
             reading.image_shape,
             reading.labels_from and redact(reading.labels_from),
-            tuple(map(redact, notes)),
+            tuple(map(redact, [*reading.notes, *more_notes])),
             self.first_skipped,
             str(self.folder / _SKIPPED) if batch.n_skipped else None,
         )
@@ -141,9 +146,36 @@ class _Ready:
 def _expected(manifest: Manifest | None) -> Expected:
     if manifest is None or manifest.is_empty:
         return Expected()
-    layout, live = manifest.layout, (batch for batch in manifest.batches if not batch.withdrawn)
-    classes = tuple(sorted({text for batch in live for text in batch.class_counts}))
-    return Expected(layout.n_features, layout.feature_names, layout.image_shape, classes or None)
+    layout = manifest.layout
+    return Expected(
+        layout.n_features,
+        layout.feature_names,
+        layout.image_shape,
+        tuple(sorted(manifest.classes)) or None,
+        column_kinds=layout.column_kinds,
+        label_column=layout.label_column,
+        task=layout.task,
+        target_names=layout.target_names,
+        id_columns=layout.id_columns,
+    )
+
+
+def _layout(reading: Reading, rows: Tally) -> Layout:
+    return Layout(
+        rows.n_features,
+        None if rows.label_shape is None else "regression" if rows.label_shape else "classification",
+        reading.feature_names,
+        reading.image_shape,
+        reading.column_kinds,
+        reading.label_column,
+        reading.target_names,
+        reading.id_columns,
+    )
+
+
+def _joined(parts: tuple[Part, ...]) -> list[tuple[Part, ...]]:
+    size = min(max(len(parts) // _ENOUGH_TASKS, 1), _MOST_JOINED_PARTS)
+    return [parts[start : start + size] for start in range(0, len(parts), size)]
 
 
 @dataclass
@@ -157,22 +189,16 @@ class _Ingest:
     skip_bad: bool
     run: Run
     report: IngestReport = field(default_factory=IngestReport)
-    stamps: dict[str, str | None] = field(default_factory=dict)
+    fingerprints: dict[str, str | None] = field(default_factory=dict)
 
     def unknown(self, units: Iterable[Unit]) -> list[Unit]:
         """Leave out the sources whose sizes and times show that the store has them."""
         manifest = None if self.again else self.change.manifest
-        known = {batch.stamp: batch for batch in manifest.batches if batch.stamp} if manifest else {}
-        if manifest:
-            by_digest = _by_digest(manifest)
-            for name in (self.change.place / SEEN).names():
-                seen, _, digest = name.partition("-")
-                if digest in by_digest:
-                    known[seen] = by_digest[digest]
+        known = KnownBatches(self.change.place, manifest).by_fingerprint() if manifest else {}
         fresh = []
         for unit in units:
             try:
-                mark = self.stamps[unit.name] = fingerprint(unit, self.options)
+                mark = self.fingerprints[unit.name] = fingerprint(unit, self.options)
             except _SOURCE_FAULTS as error:
                 self._fail(unit.name, error)
                 continue
@@ -200,13 +226,13 @@ class _Ingest:
     def convert(self, opened: list[tuple[Unit, Reading]]) -> list[_Ready]:
         folders = [self.change.new_folder() for _ in opened]
         tasks = [
-            _Task(part, self.change.place, folder, index, self.chunk_rows, self.skip_bad)
+            _Conversion(parts, self.change.place, folder, index, self.chunk_rows, self.skip_bad)
             for folder, (_, reading) in zip(folders, opened, strict=True)
-            for index, part in enumerate(reading.parts)
+            for index, parts in enumerate(_joined(reading.parts))
         ]
         results, ready = iter(self.run(_convert, tasks)), []
         for folder, (unit, reading) in zip(folders, opened, strict=True):
-            parts = list(islice(results, len(reading.parts)))
+            parts = list(islice(results, len(_joined(reading.parts))))
             try:
                 ready.append(self._gather(unit, reading, folder, parts))
             except _SOURCE_FAULTS as error:
@@ -215,36 +241,44 @@ class _Ingest:
 
     def commit(self, ready: list[_Ready]) -> IngestReport:
         before = self.report
+        if self.change.manifest and not self.again:
+            known = KnownBatches(self.change.place, self.change.manifest)
+            ready = [replace(source, arrival=known.with_known_digest(source.arrival)) for source in ready]
 
         def join(latest: Manifest | None) -> Manifest | None:
             # This runs again if another writer commits first, and that one may have added the same source.
             copies = {name: getattr(before, name).copy() for name in ("added", "known", "changed", "failed")}
             self.report, new = replace(before, **copies), ready
             if latest and not self.again:
-                by_digest = _by_digest(latest)
-                new = [source for source in ready if not self._recognise(source.arrival, latest, by_digest)]
-            if not new:
-                return None
-            layout = founding_layout((source.arrival.layout, source.arrival.rows.n_samples) for source in new)
-            manifest = latest.open_to(layout) if latest else Manifest(layout)
-            for source in new:
-                try:
-                    manifest = source.arrival.join(manifest)
-                except InputError as error:
-                    self._fail(source.arrival.source, error)
-                else:
-                    self.report.added.append(source.added_as(manifest.batches[-1], self.report.added))
-            return manifest if self.report.added else None
+                known = KnownBatches(self.change.place, latest)
+                new = [source for source in ready if not self._recognise(source.arrival, known)]
+            return self._add(new, latest) if new else None
 
         version = self.change.commit(join)
         for arrival in (source.arrival for source in ready):
-            if arrival.stamp and arrival.source in self.report.known:
+            if arrival.fingerprint and arrival.source in self.report.known:
                 with suppress(StorageError):  # it only spares reading a copied or touched file again
-                    (self.change.place / SEEN / f"{arrival.stamp}-{arrival.digest}").put(b"")
+                    (self.change.place / SEEN / f"{arrival.fingerprint}-{arrival.digest}").put(b"")
         return replace(self.report, version=version)
 
+    def _add(self, sources: list[_Ready], latest: Manifest | None) -> Manifest | None:
+        layout = founding_layout((source.arrival.layout, source.arrival.rows.n_samples) for source in sources)
+        draft, firsts = Draft(latest, layout, MAX_CLASSES), dict[str, int]()
+        for source in sources:
+            try:
+                batch, warnings = draft.add(source.arrival)
+            except InputError as error:
+                self._fail(source.arrival.source, error)
+                continue
+            first = firsts.setdefault(batch.digest, batch.number)
+            notes = [f"it has the same rows as batch {first}"] if first != batch.number else []
+            self.report.added.append(
+                source.added_as(batch, notes + [f"warning: {text}" for text in warnings])
+            )
+        return draft.manifest if self.report.added else None
+
     def _gather(self, unit: Unit, reading: Reading, token: str, parts: list[_Converted | str]) -> _Ready:
-        name, mark = redact(unit.name), self.stamps[unit.name]
+        name, mark = redact(unit.name), self.fingerprints[unit.name]
         if fingerprint(unit, self.options) != mark:
             raise InputError(f"{name} changed while it was being read; ingest it once it is complete")
         if fault := next((part for part in parts if isinstance(part, str)), None):
@@ -260,16 +294,16 @@ class _Ingest:
                 "put the store on a file system or at a URL that they share with this process"
             )
         check_classes(whole.rows.class_counts, name)
-        arrival = Arrival(name, mark, whole.rows, reading.feature_names, reading.image_shape, whole.n_skipped)
+        arrival = Arrival.of(name, mark, whole.rows, _layout(reading, whole.rows), whole.n_skipped)
         return _Ready(arrival, reading, folder, whole.first_skipped)
 
-    def _recognise(self, arrival: Arrival, manifest: Manifest, by_digest: dict[str, Batch]) -> bool:
-        namesakes = [old for old in manifest.batches if old.source == arrival.source and not old.withdrawn]
+    def _recognise(self, arrival: Arrival, known: KnownBatches) -> bool:
+        namesakes = known.by_source.get(arrival.source)
         # A file that was overwritten with another batch's rows has changed all the same.
         if namesakes and all(old.digest != arrival.digest for old in namesakes):
             self.report.changed[arrival.source] = namesakes[-1]
-        elif arrival.digest in by_digest:
-            self.report.known[arrival.source] = by_digest[arrival.digest]
+        elif arrival.digest in known.by_digest:
+            self.report.known[arrival.source] = known.by_digest[arrival.digest]
         else:
             return False
         return True
@@ -278,11 +312,6 @@ class _Ingest:
         if not self.skip_bad:
             raise error
         self.report.failed[redact(name)] = redact(str(error))
-
-
-def _by_digest(manifest: Manifest) -> dict[str, Batch]:
-    """Of batches with the same rows, a live one wins."""
-    return {batch.digest: batch for batch in sorted(manifest.batches, key=lambda batch: not batch.withdrawn)}
 
 
 def ingest(

@@ -1,6 +1,7 @@
 """Labels are matched by their text, so 3, 3.0 and "3" from different files are one class."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from typing import Any
 
@@ -18,6 +19,13 @@ def label_text(label: Any) -> str:
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label)
+
+
+def bare_text(text: str) -> str:
+    """A label less its case, punctuation and spaces. In a number, or alone, punctuation has a meaning."""
+    if re.fullmatch(r"[+-]?[\d.,]*\d|[\W_]*", text):
+        return text
+    return "".join(c for c in text.casefold() if unicodedata.category(c)[0] not in "PZ")
 
 
 def label_kind(label: Any) -> str:

@@ -1,17 +1,21 @@
-"""A manifest: the columns and the batches of one version of a store."""
+"""The batches of each version of a store. A manifest file holds only what its version changed."""
 
+import gzip
 import secrets
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
 
-from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._documents import Document
+from rvfldl_dask._errors import InputError, StorageError
+from rvfldl_dask.storage._documents import Document, damaged, decode, encode
+from rvfldl_dask.storage._files import Location
+from rvfldl_dask.storage._kinds import store_history
+from rvfldl_dask.storage._layout import Layout
 from rvfldl_dask.storage._segments import Segment
 
-_FOUNDING_CANDIDATES = 20
+_SUMMARY = "summary.json.gz"
+_MOST_UNSUMMARISED = 4
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,13 @@ class Batch:
     reason : why it was withdrawn
     restored : whether it was ever put back after a withdrawal
     n_skipped : the source's bad rows that were left out
-    class_counts : rows for each label's text; empty without labels
-    stamp : a hash of the source's sizes and times and of how it was read; None for rows from memory
+    class_counts : rows for each label's text; empty without classes
+    stamp : the source's fingerprint, a hash of its sizes, times and options; None for rows from memory
     digest : a hash of the rows and labels
     columns : for each of the store's columns its place in the segments; None if the order is the same
+    n_gaps, gaps : missing values in all, and as (column, count) for the 100 columns that have most
+    n_categories : (column, number of values) for up to 100 categories; from 1024 up it is an estimate
+    format : the store format of its segments
     former_layout : for a withdrawn batch, the layout that it has if the store has since taken another
     """
 
@@ -49,72 +56,32 @@ class Batch:
     reason: str | None = None
     restored: bool = False
     n_skipped: int = 0
-    former_layout: "Layout | None" = field(default=None, repr=False)
+    n_gaps: int = 0
+    gaps: tuple[tuple[int, int], ...] = field(default=(), repr=False)
+    n_categories: tuple[tuple[int, int], ...] = field(default=(), repr=False)
+    sparse: bool = field(default=False, repr=False)
+    format: int = field(default=1, repr=False)
+    former_layout: Layout | None = field(default=None, repr=False)
+
+    def to_document(self) -> Document:
+        values = vars(self) | {"former_layout": self.former_layout and vars(self.former_layout)}
+        return {item.name: values[item.name] for item in _BATCH_FIELDS if values[item.name] != item.default}
+
+    @classmethod
+    def from_document(cls, entry: Document) -> "Batch":
+        values = {item.name: entry[item.name] for item in _BATCH_FIELDS if item.name in entry}
+        values["segments"] = tuple(Segment(*segment) for segment in entry["segments"])
+        values |= {name: tuple(map(tuple, entry.get(name, ()))) for name in ("gaps", "n_categories")}
+        values["former_layout"] = entry.get("former_layout") and Layout.from_document(entry["former_layout"])
+        return cls(**values)
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What all rows of a store have in common."""
-
-    n_features: int
-    labelled: bool
-    feature_names: tuple[str, ...] | None = None
-    image_shape: tuple[int, ...] | None = None
-
-    def admit(self, new: "Layout", source: str) -> tuple["Layout", list[int] | None]:
-        """The layout after rows from `source` join, and the order in which to take their columns."""
-        columns = None
-        if self.feature_names and new.feature_names and self.feature_names != new.feature_names:
-            columns = _match_columns(self.feature_names, new.feature_names, source)
-        if self.image_shape and new.image_shape and self.image_shape != new.image_shape:
-            mine, theirs = ("x".join(map(str, layout.image_shape or ())) for layout in (self, new))
-            raise InputError(f"{source} has images of {theirs}, but the store has images of {mine}")
-        if new.n_features != self.n_features:
-            raise InputError(f"{source} has {new.n_features} features, but the store has {self.n_features}")
-        if new.labelled != self.labelled:
-            theirs, mine = ("labels", "none") if new.labelled else ("no labels", "labels")
-            raise InputError(f"{source} has {theirs}, but the store has {mine}")
-        names, shape = self.feature_names or new.feature_names, self.image_shape or new.image_shape
-        return replace(self, feature_names=names, image_shape=shape), columns
-
-
-def founding_layout(sources: Iterable[tuple[Layout, int]]) -> Layout:
-    """Of layouts and their numbers of rows, the one that admits most rows, so that no stray file sets it."""
-    rows: Counter[Layout] = Counter()
-    for layout, n_samples in sources:
-        rows[layout] += n_samples
-    largest = rows.most_common()
-
-    def founded(layout: Layout) -> tuple[int, Layout]:
-        total = 0
-        for other, n_samples in largest:  # a layout without names takes those of the largest that has some
-            with suppress(InputError):
-                layout, total = layout.admit(other, "")[0], total + n_samples
-        return total, layout
-
-    candidates = dict(largest[:_FOUNDING_CANDIDATES])
-    return max((founded(layout) for layout in rows if layout in candidates), key=lambda pair: pair[0])[1]
-
-
-def _match_columns(wanted: Sequence[str], given: Sequence[str], source: str) -> list[int]:
-    def some(names: Any) -> str:
-        names = list(names)
-        return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
-
-    missing, extra = Counter(wanted) - Counter(given), Counter(given) - Counter(wanted)
-    faults = [f"lacks the store's columns {some(missing)}"] if missing else []
-    faults += [f"has columns that the store lacks: {some(extra)}"] if extra else []
-    if faults:
-        raise InputError(f"{source} " + ", and ".join(faults))
-    places = {name: place for place, name in enumerate(given)}
-    if len(places) < len(given):
-        raise InputError(f"{source} has its columns in another order, and some of them share a name")
-    return [places[name] for name in wanted]
+_BATCH_FIELDS = fields(Batch)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """`batches` has the withdrawn ones too, so batch n is at index n - 1."""
+    """One version of a store. `batches` has the withdrawn ones too, so batch n is at index n - 1."""
 
     layout: Layout
     batches: tuple[Batch, ...] = ()
@@ -128,6 +95,11 @@ class Manifest:
     @property
     def is_empty(self) -> bool:
         return all(batch.withdrawn for batch in self.batches)
+
+    @property
+    def classes(self) -> set[str]:
+        """The texts of the live batches' labels."""
+        return {text for batch in self.batches if not batch.withdrawn for text in batch.class_counts}
 
     def with_layout(self, layout: Layout) -> "Manifest":
         """An empty store under another layout. Its withdrawn batches remember their own."""
@@ -147,25 +119,88 @@ class Manifest:
                 return self.with_layout(layout)
         return self
 
-    def to_document(self) -> Document:
-        batches = [
-            vars(batch) | {"former_layout": batch.former_layout and vars(batch.former_layout)}
-            for batch in self.batches
-        ]
-        return {"store_id": self.store_id, **vars(self.layout), "batches": batches}
+    def changes_since(self, earlier: "Manifest | None") -> Document:
+        old = earlier.batches if earlier else ()
+        changed = [batch for at, batch in enumerate(self.batches) if old[at : at + 1] != (batch,)]
+        layout = {} if earlier and earlier.layout == self.layout else vars(self.layout)
+        return {"store_id": self.store_id, **layout, "batches": [batch.to_document() for batch in changed]}
 
     @classmethod
-    def from_document(cls, document: Document) -> "Manifest":
-        return cls(_layout(document), tuple(map(_batch, document["batches"])), document["store_id"])
+    def replay(cls, changes: list[Document]) -> "Manifest":
+        """Apply changes, oldest first. A manifest of format 1 holds everything, so it can be the first."""
+        layout = next(change for change in reversed(changes) if "n_features" in change)
+        entries = {entry["number"]: entry for change in changes for entry in change["batches"]}
+        batches = tuple(map(Batch.from_document, entries.values()))
+        return cls(Layout.from_document(layout), batches, changes[-1]["store_id"])
 
 
-def _layout(entry: Document) -> Layout:
-    names, shape = (entry[key] and tuple(entry[key]) for key in ("feature_names", "image_shape"))
-    return Layout(entry["n_features"], entry["labelled"], names, shape)
+class ManifestHistory:
+    """A store's versions. Each manifest names its parent, by the token of the parent's writer.
 
+    A summary holds copies of all but the last few, so that opening takes few requests. Nothing rests on it:
+    a manifest that it lacks is read from its own file, so it may be stale, damaged or missing.
+    """
 
-def _batch(entry: Document) -> Batch:
-    values = {item.name: entry[item.name] for item in fields(Batch) if item.name in entry}
-    values["segments"] = tuple(Segment(*segment) for segment in entry["segments"])
-    values["former_layout"] = entry.get("former_layout") and _layout(entry["former_layout"])
-    return Batch(**values)
+    def __init__(self, store: Location) -> None:
+        self.files = store_history(store)
+        self._summary = self.files.folder / _SUMMARY
+        self._summarised: set[str] | None = None
+        self._by_writer: dict[str, Document] = {}
+        self._replayed: dict[str, Manifest] = {}
+
+    def read(self, version: int) -> Manifest:
+        return self._replay(version, self.files.read(version))
+
+    def latest(self) -> Manifest | None:
+        version, document = self.files.latest()
+        return None if document is None else self._replay(version, document)
+
+    def commit(self, change: Callable[[Manifest | None], Manifest | None]) -> int:
+        """Add `change(latest manifest)` unless it is None, and return the version that then holds."""
+        earlier: list[Document] = []
+
+        def on_documents(version: int, document: Document | None) -> Document | None:
+            latest = None if document is None else self._replay(version, document)
+            changed = change(latest)
+            earlier[:] = self._lineage(version, document) if document and changed else []
+            if changed is None:
+                return None
+            return changed.changes_since(latest) | {"parent": document and document["writer"]}
+
+        version = self.files.commit(on_documents)
+        lacking = {document["writer"] for document in earlier} - (self._summarised or set())
+        if len(lacking) > min(_MOST_UNSUMMARISED, len(earlier) // 16):
+            with suppress(StorageError):
+                data = gzip.compress(encode("store", {"manifests": earlier}), compresslevel=1)
+                self._summary.write(data, replace=True)
+        return version
+
+    def verify(self, version: int) -> None:
+        """Read each file that the version rests on, though the summary may stand in for it."""
+        while self.files.read(version).get("parent"):
+            version -= 1
+
+    def _replay(self, version: int, document: Document) -> Manifest:
+        if document["writer"] not in self._replayed:
+            self._replayed = {document["writer"]: Manifest.replay(self._lineage(version, document))}
+        return self._replayed[document["writer"]]
+
+    def _lineage(self, version: int, document: Document) -> list[Document]:
+        lineage = [document]
+        while parent := lineage[-1].get("parent"):
+            if self._summarised is None:
+                self._by_writer |= (summarised := self._read_summary())
+                self._summarised = set(summarised)
+            if parent not in self._by_writer:
+                found = self.files.read(version - len(lineage))
+                if found["writer"] != parent:
+                    raise damaged(self.files.file(version - len(lineage)), "the next one does not follow it")
+                self._by_writer[parent] = found
+            lineage.append(self._by_writer[parent])
+        return lineage[::-1]
+
+    def _read_summary(self) -> dict[str, Document]:
+        with suppress(StorageError, OSError, EOFError, zlib.error):
+            summary = decode("store", gzip.decompress(self._summary.read()), self._summary)
+            return {document["writer"]: document for document in summary["manifests"]}
+        return {}

@@ -11,6 +11,7 @@ from rvfldl_dask.storage._documents import Document, create_document, read_docum
 from rvfldl_dask.storage._files import (
     Location,
     MissingError,
+    NoSpaceError,
     Url,
     is_abandoned,
     locate,
@@ -131,7 +132,7 @@ class Registry:
             if state["promoted"][-1:] != [version]:
                 state["promoted"].append(version)
 
-        self._commit(change)
+        self._commit_with_room(change)
 
     def rollback(self) -> int:
         """Go back to the version that was current before this one, and return it."""
@@ -142,7 +143,7 @@ class Registry:
             state["promoted"].pop()
             self._require_whole(state, state["promoted"][-1])
 
-        return self._commit(change)["promoted"][-1]
+        return self._commit_with_room(change)["promoted"][-1]
 
     def prune(self, keep: int) -> list[int]:
         """Delete all but the newest `keep` versions, and return their numbers.
@@ -161,7 +162,7 @@ class Registry:
             state["promoted"] = [n for index, n in enumerate(promoted) if promoted[index + 1 :][:1] != [n]]
 
         # The state changes first: a kill then leaves stray files, never a listed version without its files.
-        listed = {entry["folder"] for entry in self._commit(change)["versions"].values()}
+        listed = {entry["folder"] for entry in self._commit_with_room(change)["versions"].values()}
         abandoned = set(filter(is_abandoned, (self._place / "versions").names())) - listed
         for name in abandoned | {entry["folder"] for entry in dropped.values()}:
             self._folder(name).remove()
@@ -195,11 +196,36 @@ class Registry:
     def _latest(self) -> Document:
         return self._state(self._history.latest()[1])
 
+    def _commit_with_room(self, change: Callable[[Document], None]) -> Document:
+        """Commit even on a full disk, which is when a prune or a rollback is needed most."""
+        try:
+            return self._commit(change)
+        except NoSpaceError:
+            if not self._place.is_full():
+                raise
+        # Only the latest state is ever read. The others keep their names, which stop a slow writer.
+        for number in self._history.numbers()[:-1]:
+            self._history.file(number).truncate()
+        try:
+            return self._commit(change)
+        except NoSpaceError:
+            change(after := self._latest())
+            kept = after["versions"]
+            dropped = [entry for number, entry in self._latest()["versions"].items() if number not in kept]
+            if not dropped:
+                raise
+        # A version that is about to go can first lose its arrays: `promote` checks them.
+        for folder in (self._folder(entry["folder"]) for entry in dropped):
+            for name in folder.names():
+                if name.endswith(".npz"):
+                    (folder / name).remove()
+        return self._commit(change)
+
     def _commit(self, change: Callable[[Document], None]) -> Document:
         """Let `change` edit the latest state, and return the result."""
         state: Document = {}
 
-        def edited(document: Document | None) -> Document | None:
+        def edited(_: int, document: Document | None) -> Document | None:
             state.update(self._state(document))
             change(state)
             return None if state == self._state(document) else state

@@ -44,7 +44,9 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _status(error: BaseException) -> int | None:
     """The HTTP status behind an error. aiohttp, Azure, gcsfs and botocore each keep it in another place."""
     for cause in _causes(error):
-        found = [getattr(cause, name, None) for name in ("status", "status_code", "code")]
+        # aiohttp's own `code` is 400 for an answer that was cut short.
+        names = ["code"] if type(cause).__module__.startswith("gcsfs") else ["status", "status_code"]
+        found = [getattr(cause, name, None) for name in names]
         if isinstance(response := getattr(cause, "response", None), dict):
             found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
         if statuses := [status for status in found if isinstance(status, int) and 400 <= status < 600]:
@@ -206,7 +208,7 @@ class Remote(Location):
                     return system.put_file(str(spool), path, mode="create", **options)
                 except Exception as error:
                     unsupported = _status(error) in (400, 501) or isinstance(error, NotImplementedError)
-                    if _may_pass(error):
+                    if _may_pass(error) and not isinstance(error, FileExistsError):
                         raise
                     # S3 answers the loser of a race with 412, which s3fs reports in several ways.
                     if isinstance(error, FileExistsError) or self.exists():

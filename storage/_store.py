@@ -2,66 +2,25 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cached_property, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._files import Location, Url, locate
-from rvfldl_dask.storage._kinds import split_version, store_history, wrong_kind
+from rvfldl_dask.storage._kinds import split_version, wrong_kind
 from rvfldl_dask.storage._labels import label_text, typed_labels
-from rvfldl_dask.storage._manifest import Batch, Manifest
-from rvfldl_dask.storage._segments import Array, Segment, SegmentReader
+from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory
+from rvfldl_dask.storage._segments import Array, SegmentReader, from_arrow, to_arrow
+from rvfldl_dask.storage._slices import SegmentRange, StoreSlice
 
-
-class _Piece(NamedTuple):
-    """The rows `start` to `stop` of one segment."""
-
-    segment: Segment
-    columns: list[int] | None
-    start: int
-    stop: int
-
-    def chunks(self) -> Iterator[tuple[int, slice]]:
-        size = self.segment.chunk_rows
-        for chunk in range(self.start // size, -(-self.stop // size)):
-            yield chunk, slice(max(self.start - chunk * size, 0), self.stop - chunk * size)
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Consecutive rows of a store, not yet read. It pickles small, so a task can read its own."""
-
-    place: Location
-    pieces: tuple[_Piece, ...]
-    dtype: np.dtype[Any]
-    classes: tuple[str, ...] | None
-
-    def read(self) -> Iterator[tuple[Array, Array | None]]:
-        """Yield each chunk's rows, which may be read-only, and their labels as indices into the classes."""
-        index = {text: number for number, text in enumerate(self.classes or ())}
-        for piece in self.pieces:
-            reader = SegmentReader(self.place, piece.segment)
-            numbers = np.array([index[text] for text in reader.classes], dtype=np.intp)
-            for chunk, rows in piece.chunks():
-                X = reader.rows(chunk)[rows]
-                X = X if piece.columns is None else X.take(piece.columns, axis=1)
-                labels = None if self.classes is None else numbers[reader.labels(chunk)[rows]]
-                yield X.astype(self.dtype, copy=False), labels
-
-    def names(self) -> list[str]:
-        """Each row's name; empty text for a row without one."""
-        names = []
-        for piece in self.pieces:
-            reader = SegmentReader(self.place, piece.segment)
-            for chunk, rows in piece.chunks():
-                names += reader.names(chunk)[rows]
-        return names
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
 
 
 class Store:
@@ -84,6 +43,15 @@ class Store:
         One that holds the values of every batch.
     feature_names : tuple of str, or None
     image_shape : tuple of int, or None
+    column_kinds : tuple of "number", "category" or "time", or None if all columns are numbers
+        In the rows, a time is its seconds since 1970, and a category is a key for `category_names`.
+    has_gaps : bool
+        Whether any value is missing, which the rows show as NaN.
+    task : "classification", "regression", or None without labels
+    label_column : str or None
+        The column that the labels came from.
+    target_names : tuple of str, or None unless the task is regression
+    id_columns : tuple of str
     """
 
     def __init__(self, place: Location, version: int, manifest: Manifest, batches: Iterable[Batch]) -> None:
@@ -94,13 +62,19 @@ class Store:
         formers = {batch.former_layout for batch in self.batches}
         if len(formers) > 1:
             raise InputError("these batches have different columns, since the store took a new layout")
-        self._layout = layout = next(iter(formers), None) or manifest.layout
-        self.n_features = layout.n_features
+        layout = next(iter(formers), None) or manifest.layout
+        self.n_features, self.column_kinds = layout.n_features, layout.column_kinds
         self.feature_names, self.image_shape = layout.feature_names, layout.image_shape
-        dtypes = {batch.dtype for batch in self.batches or manifest.batches}
+        self.task, self.target_names = layout.task, layout.target_names
+        self.label_column, self.id_columns = layout.label_column, layout.id_columns
+        self.has_gaps = any(batch.n_gaps for batch in self.batches)
+        dtypes = {"<f8"} if self.column_kinds else {batch.dtype for batch in self.batches or manifest.batches}
         self.dtype: np.dtype[Any] = reduce(np.promote_types, map(np.dtype, sorted(dtypes)))
-        self._segments = [(segment, batch.columns) for batch in self.batches for segment in batch.segments]
-        self._offsets = [0, *accumulate(segment.n_samples for segment, _ in self._segments)]
+        self._segments = []
+        for batch in self.batches:
+            offsets = accumulate((segment.n_samples for segment in batch.segments), initial=0)
+            self._segments += [(segment, batch.columns, next(offsets)) for segment in batch.segments]
+        self._offsets = [0, *accumulate(segment.n_samples for segment, _, _ in self._segments)]
         self.n_samples = self._offsets[-1]
 
     @classmethod
@@ -111,14 +85,14 @@ class Store:
         """
         address, named = split_version(url)
         place, version = locate(address), named if version is None else version
-        history = store_history(place)
-        if not (versions := history.numbers()):
+        history = ManifestHistory(place)
+        if not (versions := history.files.numbers()):
             raise wrong_kind(place, "store")
         if version is None:
             version = versions[-1]
         elif version not in versions:
             raise StorageError(f"the store {place} has no version {version}; its latest is {versions[-1]}")
-        manifest = Manifest.from_document(history.read(version))
+        manifest = history.read(version)
         return cls(place, version, manifest, (batch for batch in manifest.batches if not batch.withdrawn))
 
     def __repr__(self) -> str:
@@ -131,8 +105,8 @@ class Store:
 
     @cached_property
     def classes(self) -> Array | None:
-        """The sorted labels that occur in these rows, or None if the store has no labels."""
-        if not self._layout.labelled:
+        """The sorted labels that occur in these rows, or None unless the task is classification."""
+        if self.task != "classification":
             return None
         # The type follows from all live batches, so that a selection's labels compare with the store's.
         batches = [*self.batches, *(batch for batch in self._manifest.batches if not batch.withdrawn)]
@@ -148,6 +122,23 @@ class Store:
             counts.update(batch.class_counts)
         return dict(counts)
 
+    def category_names(self, keys: Iterable[float]) -> dict[float, str]:
+        """The text of each of these keys that occurs in the store's categories."""
+        wanted, names = np.unique(np.fromiter(keys, np.float64)), dict[float, str]()
+        wanted = wanted[~np.isnan(wanted)]
+        for segment, _, _ in self._segments if "category" in (self.column_kinds or ()) else ():
+            if not len(wanted):
+                break
+            reader = SegmentReader(self._place, segment, 0, segment.n_samples)
+            for batch in filter(len, reader.batches("categories") if "categories" in reader else ()):
+                found = from_arrow(batch["key"], np.float64)
+                rows = np.flatnonzero(np.isin(found, wanted))
+                names.update(
+                    zip(found[rows].tolist(), batch["text"].take(to_arrow(rows)).to_pylist(), strict=True)
+                )
+                wanted = np.setdiff1d(wanted, found[rows])
+        return names
+
     def select(self, batch_numbers: Iterable[int]) -> "Store":
         """A view of these batches alone, withdrawn or not. Its `classes` are those that occur in them."""
         batches = map(self._manifest.batch, sorted(set(batch_numbers)))
@@ -155,21 +146,39 @@ class Store:
 
     def boundaries(self) -> list[int]:
         """The rows at which chunks start, and then `n_samples`."""
-        spans = zip(self._segments, self._offsets, self._offsets[1:], strict=False)
-        starts = (range(start, stop, segment.chunk_rows) for (segment, _), start, stop in spans)
+        edges = zip(self._segments, self._offsets, self._offsets[1:], strict=False)
+        starts = (range(start, stop, segment.chunk_rows) for (segment, _, _), start, stop in edges)
         return [*(row for rows in starts for row in rows), self.n_samples]
 
-    def slice(self, start: int, stop: int) -> Rows:
+    def slice(self, start: int, stop: int) -> StoreSlice:
         """The rows from `start` up to `stop`; `.read()` yields them chunk by chunk."""
         if not 0 <= start <= stop:
             raise InputError(f"{start} to {stop} is not a range of rows")
-        pieces, stop = [], min(stop, self.n_samples)
+        ranges, stop = [], min(stop, self.n_samples)
         index = bisect_right(self._offsets, start) - 1
         while start < stop:
             offset, end = self._offsets[index], min(self._offsets[index + 1], stop)
-            pieces.append(_Piece(*self._segments[index], start - offset, end - offset))
+            ranges.append(SegmentRange(*self._segments[index], start - offset, end - offset))
             start, index = end, index + 1
-        return Rows(self._place, tuple(pieces), self.dtype, self._class_texts)
+        labelled = self.task is not None
+        return StoreSlice(
+            self._place, tuple(ranges), self.dtype, labelled, self._class_texts, self.id_columns
+        )
+
+    def to_dask(self) -> "tuple[dask.array.Array, dask.array.Array | None]":
+        """The rows and their labels or numeric targets, as Dask arrays. Nothing is read yet."""
+        from rvfldl_dask.storage._lazy import dask_arrays
+
+        return dask_arrays(self)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """`X` and `y` as `to_dask` gives them, and a variable for each ID column. Needs xarray.
+
+        A table with categories or times also has a variable for each column, with its texts or times.
+        """
+        from rvfldl_dask.storage._lazy import dataset
+
+        return dataset(self)
 
     def sample_names(self, start: int, stop: int) -> list[str] | None:
         """The names of these rows, such as images' files, or None if no row of the store has one."""
@@ -183,18 +192,14 @@ class Store:
 
     def verify(self) -> None:
         """Read every chunk, and raise `StorageError` for the first that is missing or damaged."""
+        ManifestHistory(self._place).verify(self.version)
         for batch in self.batches:
             try:
                 for segment in batch.segments:
-                    reader = SegmentReader(self._place, segment)
-                    for chunk in range(segment.n_samples // segment.chunk_rows):
-                        reader.rows(chunk)
-                        reader.names(chunk)
-                        if batch.class_counts:
-                            reader.labels(chunk)
+                    SegmentReader(self._place, segment, 0, segment.n_samples).verify()
             except StorageError as error:
                 raise StorageError(f"batch {batch.number} ({batch.source}): {error}") from None
 
     @cached_property
-    def _class_texts(self) -> tuple[str, ...] | None:
-        return None if self.classes is None else tuple(map(label_text, self.classes))
+    def _class_texts(self) -> tuple[str, ...]:
+        return () if self.classes is None else tuple(map(label_text, self.classes))

@@ -9,16 +9,40 @@ import fsspec.config
 import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
+from werkzeug import Request, Response
 
 KEY, SECRET = "test-access-key-id", "test-secret/access+key"
 
 
+class Front:
+    """Stands before the server. It lists the requests, and refuses those for which `rule` gives an error.
+
+    `rule(request)` returns None, or a status and S3's code for it.
+    """
+
+    def __init__(self):
+        self.requests, self.rule = [], None
+
+    def before(self, app):
+        def serve(environ, start_response):
+            self.requests.append(request := Request(environ))
+            if not (refusal := self.rule and self.rule(request)):
+                return app(environ, start_response)
+            request.get_data()
+            body = "<Error><Code>{0}</Code><Message>{0}</Message></Error>".format(refusal[1])
+            return Response(body, refusal[0], mimetype="application/xml")(environ, start_response)
+
+        return serve
+
+
 @contextmanager
-def s3_bucket(name: str = "bucket") -> Iterator[str]:
+def s3_bucket(name: str = "bucket", front: Front | None = None) -> Iterator[str]:
     """Give the URL of an empty bucket. This process and those that it starts reach it, and no other S3."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    if front:
+        server._server.app = front.before(server._server.app)
     endpoint = "http://{}:{}".format(*server.get_host_and_port())
     settings = {
         "AWS_ACCESS_KEY_ID": KEY,
@@ -26,6 +50,7 @@ def s3_bucket(name: str = "bucket") -> Iterator[str]:
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_MAX_ATTEMPTS": "1",  # so that only the product's own retries are seen
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "FSSPEC_S3_ENDPOINT_URL": endpoint,

@@ -3,6 +3,7 @@
 import argparse
 import json
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
 
 _BATCH_KEYS = ("number", "source", "added", "n_samples", "n_skipped", "dtype", "withdrawn", "reason")
+_LISTED_COLUMNS, _LISTED_BATCHES = 60, 200
+_PLURALS = {"number": "numbers", "category": "categories", "time": "times"}
 
 
 def add_info(commands: Any) -> None:
@@ -40,13 +43,78 @@ def _info(args: argparse.Namespace) -> None:
         print("\nAll checksums match.")
 
 
-def store_facts(store: "Store") -> Iterator[tuple[str, str]]:
-    """The size of a store in a few lines."""
+def print_store(store: "Store") -> None:
+    """A store's size and target, and its columns' types: one by one, or for a wide table by kind."""
+    listed = store.feature_names is not None and store.n_features <= _LISTED_COLUMNS
+    print_table([*_store_facts(store), *([] if listed else _columns_by_kind(store))], "  ")
+    if listed:
+        print()
+        print_table(_column_table(store), "  ")
+
+
+def _store_facts(store: "Store") -> Iterator[tuple[str, str]]:
     yield "rows", f"{store.n_samples:,} in {counted(len(store.batches), 'batch', 'batches')}"
-    shape = f", images of {'x'.join(map(str, store.image_shape))}" if store.image_shape else ""
-    names = f": {some(store.feature_names, 6)}" if store.feature_names else ""
-    yield "features", f"{store.n_features:,} ({store.dtype}{shape}){names}"
-    yield "classes", "none" if store.classes is None else f"{len(store.classes):,}: {some([*store.classes])}"
+    if store.column_kinds:
+        kinds = Counter(_kinds(store))
+        held = [counted(kinds[kind], kind, plural) for kind, plural in _PLURALS.items() if kinds[kind]]
+    else:
+        held = [str(store.dtype), *["sparse"] * any(batch.sparse for batch in store.batches)]
+    held += [f"images of {'x'.join(map(str, store.image_shape))}"] if store.image_shape else []
+    yield "features", f"{store.n_features:,} ({', '.join(held)})"
+    if store.id_columns:
+        yield "IDs", some(store.id_columns)
+    if store.task:
+        targets = store.target_names or [name for name in [store.label_column] if name]
+        yield "task", store.task + (f" of {some(targets, 6)}" if targets else "")
+    if store.task != "regression":
+        classes = store.classes
+        yield "classes", "none" if classes is None else f"{len(classes):,}: {some([*classes])}"
+    if store.has_gaps:
+        yield "gaps", counted(sum(batch.n_gaps for batch in store.batches), "missing value")
+
+
+def _gaps(store: "Store") -> Counter[int]:
+    gaps: Counter[int] = Counter()
+    for batch in store.batches:
+        gaps.update(dict(batch.gaps))
+    return gaps
+
+
+def _kinds(store: "Store") -> tuple[str, ...]:
+    return store.column_kinds or ("number",) * store.n_features
+
+
+def _column_table(store: "Store") -> Iterator[tuple[str, ...]]:
+    gaps, values = _gaps(store), Counter[int]()
+    for batch in store.batches:
+        values |= Counter(dict(batch.n_categories))
+    yield "column", "type", "gaps" * store.has_gaps
+    for at, (name, kind) in enumerate(zip(store.feature_names or (), _kinds(store), strict=True)):
+        hedge = "at least " if len(store.batches) > 1 else "about " if values[at] >= 1024 else ""
+        size = f", {hedge}{counted(values[at], 'value')}" if values[at] else ""
+        yield name, kind + size, f"{gaps[at]:,}" if gaps[at] else ""
+
+
+def _columns_by_kind(store: "Store") -> Iterator[tuple[str, str]]:
+    if not (names := store.feature_names):
+        return
+    for kind, plural in _PLURALS.items():
+        if found := [name for name, its in zip(names, _kinds(store), strict=True) if its == kind]:
+            yield plural, some(found, 6)
+    if store.has_gaps:
+        yield "most gaps", ", ".join(f"{names[at]} ({n:,})" for at, n in _gaps(store).most_common(6))
+
+
+def _print_batches(store: "Store") -> None:
+    batches = sorted(store.batches + store.withdrawn, key=lambda batch: batch.number)
+    rows = [("batch", "rows", "added", "source", "")]
+    for batch in batches[-_LISTED_BATCHES:]:
+        state = f"withdrawn {batch.withdrawn}" + (f": {batch.reason}" if batch.reason else "")
+        cells = (str(batch.number), f"{batch.n_samples:,}", batch.added, batch.source)
+        rows.append((*cells, state if batch.withdrawn else ""))
+    print_table(rows)
+    if len(batches) > _LISTED_BATCHES:
+        print(f"These are the last {_LISTED_BATCHES} of {len(batches):,} batches; --json lists all.")
 
 
 def _store_info(args: argparse.Namespace) -> None:
@@ -59,14 +127,9 @@ def _store_info(args: argparse.Namespace) -> None:
         store.verify()
     if not args.json:
         print(printable(f"Store {redact(store.url)}, version {store.version}"))
-        print_table(store_facts(store), "  ")
+        print_store(store)
         print()
-        rows = [("batch", "rows", "added", "source", "")]
-        for batch in sorted(store.batches + store.withdrawn, key=lambda batch: batch.number):
-            state = f"withdrawn {batch.withdrawn}" + (f": {batch.reason}" if batch.reason else "")
-            cells = (str(batch.number), f"{batch.n_samples:,}", batch.added, batch.source)
-            rows.append((*cells, state if batch.withdrawn else ""))
-        print_table(rows)
+        _print_batches(store)
         return
     classes = None if store.classes is None else store.classes.tolist()
     facts = {
@@ -78,6 +141,12 @@ def _store_info(args: argparse.Namespace) -> None:
         "dtype": str(store.dtype),
         "feature_names": store.feature_names,
         "image_shape": store.image_shape,
+        "column_kinds": store.column_kinds,
+        "task": store.task,
+        "label_column": store.label_column,
+        "target_names": store.target_names,
+        "id_columns": store.id_columns,
+        "n_gaps": sum(batch.n_gaps for batch in store.batches),
         "store_id": store.store_id,
         "version": store.version,
         "data_version": store.data_version,

@@ -2,19 +2,23 @@
 
 import argparse
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
-from rvfldl_dask._cli.info import add_info, store_facts
-from rvfldl_dask._cli.printing import counted, print_table, printable
+from rvfldl_dask._cli.info import add_info, print_store
+from rvfldl_dask._cli.printing import counted, print_table, printable, some
 from rvfldl_dask._cli.read_flags import add_read_flags, read_options
 from rvfldl_dask._errors import InputError
 
 if TYPE_CHECKING:
     from rvfldl_dask.storage import IngestReport, Store
+    from rvfldl_dask.storage._ingest import Added
 
 _LISTED = 50
+_DESCRIBED_BATCHES = 20  # more are summed up together
+_WARNING = "warning: "
 
 
 def add_commands(commands: Any) -> None:
@@ -85,22 +89,53 @@ def _print_lines(lines: Sequence[str], total: int, rest: str, indent: str = "") 
         print(indent + printable(f"and {total - _LISTED:,} more {rest}"))
 
 
+def _print_batches(added: Sequence["Added"]) -> None:
+    """What one new batch was understood to hold, or many together."""
+    from rvfldl_dask.storage._readers.files import shown
+
+    batches, formats = [item.batch for item in added], some([*dict.fromkeys(item.format for item in added)])
+    first, last = batches[0], batches[-1]
+    title = f"Batch {first.number}: {shown(first.source)}"
+    if len(batches) > 1:
+        title = f"Batches {first.number} to {last.number}: {shown(first.source)} to {shown(last.source)}"
+    print(printable(f"{title} ({formats})"))
+    origins = some([*dict.fromkeys(item.labels_from for item in added if item.labels_from)], 3)
+    classes = {text for batch in batches for text in batch.class_counts}
+    kind = counted(len(classes), "class", "classes") if classes else "numbers for regression"
+    n_gaps, n_skipped = (sum(getattr(batch, name) for batch in batches) for name in ("n_gaps", "n_skipped"))
+    facts = [
+        ("rows", f"{sum(batch.n_samples for batch in batches):,}"),
+        ("features", f"{added[0].n_features:,}"),
+        ("labels", f"{origins}, {kind}" if origins else "none"),
+        *([("gaps", counted(n_gaps, "missing value"))] if n_gaps else []),
+        *_notes(added),
+        *([("skipped", counted(n_skipped, "row"))] if n_skipped else []),
+    ]
+    print_table(facts, "  ")
+    lists = some([item.skipped_list for item in added if item.skipped_list], 2)
+    skipped = [row for item in added for row in item.skipped_rows]
+    _print_lines(skipped, n_skipped, f"rows, all listed in {lists}", "    ")
+
+
+def _notes(added: Sequence["Added"]) -> list[tuple[str, str]]:
+    """Each note once, warnings first."""
+    counts = Counter(note for item in added for note in item.notes)
+    firsts = {note: item.batch.number for item in reversed(added) for note in item.notes}
+    lines = []
+    for note in sorted(counts, key=lambda note: (not note.startswith(_WARNING), -counts[note]))[:_LISTED]:
+        others = f" and {counts[note] - 1:,} more" if counts[note] > 1 else ""
+        where = f" (batch {firsts[note]}{others})" if len(added) > 1 else ""
+        lines.append(
+            ("warning" if note.startswith(_WARNING) else "note", note.removeprefix(_WARNING) + where)
+        )
+    return lines + ([("note", f"and {len(counts) - _LISTED:,} more notes")] if len(counts) > _LISTED else [])
+
+
 def _print_report(report: "IngestReport", store: "Store") -> None:
     from rvfldl_dask.storage._readers.files import shown
 
-    for added in report.added:
-        batch = added.batch
-        print(printable(f"Batch {batch.number}: {shown(batch.source)} ({added.format})"))
-        classes = counted(len(batch.class_counts), "class", "classes")
-        facts = [
-            ("rows", f"{batch.n_samples:,}"),
-            ("features", f"{added.n_features:,}"),
-            ("labels", f"{added.labels_from}, {classes}" if batch.class_counts else "none"),
-            *(("note", note) for note in added.notes),
-            *([("skipped", counted(batch.n_skipped, "row"))] if batch.n_skipped else []),
-        ]
-        print_table(facts, "  ")
-        _print_lines(added.skipped_rows, batch.n_skipped, f"rows, all listed in {added.skipped_list}", "    ")
+    for added in [report.added] if len(report.added) > _DESCRIBED_BATCHES else zip(report.added, strict=True):
+        _print_batches(added)
     known = [
         f"{'Withdrawn' if batch.withdrawn else 'Already ingested'} as batch {batch.number}, "
         f"not added again: {shown(name)}"
@@ -110,7 +145,7 @@ def _print_report(report: "IngestReport", store: "Store") -> None:
     files = [f"Skipped {file}" for file in report.skipped_files]
     _print_lines(files, len(files), "skipped files")
     print(printable(f"Store {shown(store.url)}, version {store.version}"))
-    print_table(store_facts(store), "  ")
+    print_store(store)
 
 
 def _changed(report: "IngestReport", store: "Store") -> str:
@@ -121,9 +156,10 @@ def _changed(report: "IngestReport", store: "Store") -> str:
         "flags, and was not added. To replace the batch, run "
         f"`rvfldl withdraw {shlex.quote(shown(store.url))} {batch.number}` and ingest again; "
         "to keep both, pass --again"
-        for name, batch in report.changed.items()
+        for name, batch in [*report.changed.items()][:_LISTED]
     )
-    return "\n".join(map(printable, lines))
+    more = len(report.changed) - _LISTED
+    return "\n".join([*map(printable, lines), *[f"and {more:,} more sources have changed"] * (more > 0)])
 
 
 def _withdraw(args: argparse.Namespace) -> None:

@@ -4,11 +4,24 @@ import pytest
 
 
 @pytest.fixture(scope="package")
-def bucket():
-    from s3_server import s3_bucket
+def s3():
+    from s3_server import Front, s3_bucket
 
-    with s3_bucket() as url:
-        yield url
+    with s3_bucket(front=(front := Front())) as url:
+        yield url, front
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3[0]
+
+
+@pytest.fixture
+def front(s3):
+    """The requests to the bucket, and a rule for refusing some."""
+    s3[1].requests.clear()
+    yield s3[1]
+    s3[1].rule = None
 
 
 @pytest.fixture(params=["folder", "memory", "s3"])

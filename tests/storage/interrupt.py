@@ -6,12 +6,14 @@ killed, or the disk fills up for good. This goes on until a child gets through.
 
 import errno
 import itertools
+import logging
 import os
 import shutil
 import signal
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 from stored_data import saver
@@ -30,12 +32,20 @@ def fill_output(folder):
         output.write(0, [np.ones(5000)])
 
 
+def save_checkpoint(folder):
+    """A checkpoint only warns of a fault, so the warning is raised here."""
+    with mock.patch.object(logging.getLogger("rvfldl_dask"), "warning") as warning:
+        Checkpoint(folder / "target").save("key", {"value": "new"}, {"a": [1]})
+    if warning.called:
+        raise warning.call_args.args[1]
+
+
 WRITES = {
     "ingest": lambda folder: ingest(folder / "incoming", folder / "target"),
     "append": lambda folder: ingest(folder / "incoming", folder / "target", append=True),
     "withdraw": lambda folder: withdraw(folder / "target", 1),
     "save": lambda folder: saver("new")(folder / "target"),
-    "checkpoint": lambda folder: Checkpoint(folder / "target").save("key", {"value": "new"}, {"a": [1]}),
+    "checkpoint": save_checkpoint,
     "publish": lambda folder: Registry(folder / "target").add(saver("new"), promote=True),
     "prune": lambda folder: Registry(folder / "target").prune(1),
     "output": fill_output,

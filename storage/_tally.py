@@ -1,0 +1,185 @@
+"""What a batch's rows hold, counted in bounded memory while they are written."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._chunks import as_bytes
+from rvfldl_dask.storage._columns import is_text, whole
+from rvfldl_dask.storage._documents import digest
+from rvfldl_dask.storage._labels import MOST_CLASSES, label_kind, label_text
+from rvfldl_dask.storage._segments import CLASS_INDEX, Array, Segment, from_arrow, to_arrow
+
+_SKETCH_KEYS = 1024  # estimates a number of distinct values to about 3%
+_REMEMBERED_KEYS = 2**17  # for each column; past this a text may enter the vocabulary twice
+VOCABULARY = pa.schema([("key", pa.float64()), ("text", pa.string())])
+
+
+@dataclass
+class Tally:
+    """Rows that are in segments, which no manifest lists yet.
+
+    `gaps` and `sketches` are by column. A sketch is a category's smallest keys: they are uniform hashes, so
+    their spacing tells how many there are in all.
+    """
+
+    segments: list[Segment] = field(default_factory=list)
+    n_samples: int = 0
+    n_features: int = 0
+    label_shape: tuple[int, ...] | None = None  # of one row's labels: () for a class
+    dtype: str = "|b1"  # any other dtype absorbs it
+    class_counts: Counter[str] = field(default_factory=Counter)
+    label_kinds: set[str] = field(default_factory=set)
+    named: bool = False
+    sparse: bool = False
+    gaps: Counter[int] = field(default_factory=Counter)
+    sketches: dict[int, Array] = field(default_factory=dict)
+    digests: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if not (self.n_samples and other.n_samples):
+            return self if self.n_samples else other
+        self.require_alike(other.n_features, other.label_shape)
+        merged = {at: _smallest(keys, other.sketches.get(at, keys)) for at, keys in self.sketches.items()}
+        return Tally(
+            self.segments + other.segments,
+            self.n_samples + other.n_samples,
+            self.n_features,
+            self.label_shape,
+            np.promote_types(self.dtype, other.dtype).str,
+            self.class_counts + other.class_counts,
+            self.label_kinds | other.label_kinds,
+            self.named or other.named,
+            self.sparse or other.sparse,
+            self.gaps + other.gaps,
+            other.sketches | merged,
+            self.digests + other.digests,
+        )
+
+    def require_alike(self, n_features: int, label_shape: tuple[int, ...] | None) -> None:
+        if n_features != self.n_features:
+            raise InputError(f"rows of {n_features} features follow rows of {self.n_features}")
+        if (label_shape is None) != (self.label_shape is None):
+            raise InputError("some rows have labels and others have none")
+        if label_shape != self.label_shape:
+            raise InputError("some rows have more targets than others")
+
+    def n_distinct(self, column: int) -> int:
+        """A category's number of values: exact while they are few, and otherwise to two digits."""
+        keys = self.sketches[column]
+        if len(keys) < _SKETCH_KEYS:
+            return len(keys)
+        return min(int(float(f"{(_SKETCH_KEYS - 1) * 2**52 / keys[-1]:.2g}")), self.n_samples)
+
+
+def _smallest(*keys: Array) -> Array:
+    return np.unique(np.concatenate(keys))[:_SKETCH_KEYS]
+
+
+class Tallier:
+    """Counts and hashes blocks of rows. Nothing that it finds depends on the blocks' sizes."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.classes: dict[str, int] = {}
+        self._hashes = {name: xxhash.xxh3_128() for name in ("X", "y")}
+        self._known_keys: dict[int, Array] = {}
+
+    def add(self, X: Any, labels: Array | None, ids: pa.Table | None) -> tuple[Any, Array | None]:
+        """Return the rows in the widest dtype so far, and the classes as indices."""
+        tally, shape = self.tally, None if labels is None else labels.shape[1:]
+        if tally.n_samples:
+            tally.require_alike(X.shape[1], shape)
+        tally.n_features, tally.label_shape = X.shape[1], shape
+        tally.sparse = not isinstance(X, np.ndarray)
+        tally.dtype = np.promote_types(tally.dtype, X.dtype).newbyteorder("<").str
+        if tally.sparse:
+            X = X.astype(tally.dtype, copy=False)
+            self._hash("columns", X.indices.astype(np.int32))
+            self._hash("lengths", np.diff(X.indptr).astype(np.int32))
+        else:
+            X = np.ascontiguousarray(X, tally.dtype)
+        values = X.data if tally.sparse else X
+        self._hash("X", values)
+        if values.size and values.dtype.kind == "f" and np.isnan(values.min()):
+            columns = (
+                X.indices[np.isnan(values)] if tally.sparse else np.flatnonzero(np.isnan(X)) % X.shape[1]
+            )
+            tally.gaps.update({at: n for at, n in enumerate(np.bincount(columns).tolist()) if n})
+        if labels is not None:
+            labels = self._class_indices(labels) if labels.ndim == 1 else labels.astype("<f8")
+            self._hash("y", labels)
+        for at, column in enumerate(() if ids is None else ids.columns):
+            self._hash_ids(at, whole(column))
+        tally.n_samples += X.shape[0]
+        return X, labels
+
+    def new_categories(self, table: pa.Table, X: Array) -> list[pa.RecordBatch]:
+        """The keys and texts that earlier blocks lacked. `X` is the table's matrix, and so has the keys."""
+        found = []
+        for at, column in enumerate(map(whole, table.columns)):
+            if not pa.types.is_dictionary(column.type):
+                continue
+            keys, indices = np.full(len(column.dictionary) + 1, np.nan), column.indices
+            places = from_arrow(indices, np.int32)
+            keys[np.where(np.isnan(X[:, at]), -1, places) if indices.null_count else places] = X[:, at]
+            known = self._known_keys.get(at, np.array([np.inf]))
+            used = np.flatnonzero(~np.isnan(keys))
+            if len(new := used[known[np.searchsorted(known, keys[used])] != keys[used]]):
+                fresh = np.sort(keys[new])
+                if len(known) < _REMEMBERED_KEYS:
+                    self._known_keys[at] = np.insert(known, np.searchsorted(known, fresh), fresh)
+                earlier = self.tally.sketches.get(at, fresh[:0])
+                self.tally.sketches[at] = _smallest(earlier, fresh[:_SKETCH_KEYS])
+                columns = [to_arrow(keys[new]), column.dictionary.take(to_arrow(new))]
+                found.append(pa.RecordBatch.from_arrays(columns, schema=VOCABULARY))
+        return found
+
+    def finish(self) -> Tally:
+        hashes = [state.hexdigest() for state in self._hashes.values()]
+        self.tally.digests = [digest([hashes, list(self.classes), self.tally.n_samples])]
+        return self.tally
+
+    def _hash(self, name: str, values: Array) -> None:
+        self._hashes.setdefault(name, xxhash.xxh3_128()).update(as_bytes(values).data)
+
+    def _hash_ids(self, at: int, column: pa.Array) -> None:
+        if pa.types.is_integer(column.type) or is_text(column.type):
+            texts = column.cast(pa.large_string())
+        else:
+            texts = pa.array(map(str, column.to_pylist()), pa.large_string())
+        _, offsets, data = texts.buffers()
+        edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+        self._hash(f"id lengths {at}", np.diff(edges))
+        self._hash(f"ids {at}", np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]])
+
+    def _class_indices(self, labels: Array) -> Array:
+        """Number the labels in order of first appearance."""
+        if labels.dtype.kind in "OT" or not labels.itemsize:
+            seen: dict[Any, int] = {}
+            inverse = np.fromiter((seen.setdefault(label, len(seen)) for label in labels), np.intp)
+            found = list(seen)
+        else:  # Arrow hashes them, where numpy would sort
+            buffers = [None, pa.py_buffer(np.ascontiguousarray(labels).view(np.uint8))]
+            encoded = pa.Array.from_buffers(
+                pa.binary(labels.itemsize), len(labels), buffers
+            ).dictionary_encode()
+            found = list(from_arrow(encoded.dictionary, labels.dtype))
+            inverse = from_arrow(encoded.indices, np.int32)
+        indices, counts = np.empty(len(found), CLASS_INDEX), np.bincount(inverse)
+        for at, label in enumerate(found):
+            if label is None or repr(label) == "<NA>" or label != label or label in (np.inf, -np.inf):
+                row = self.tally.n_samples + int(np.argmax(inverse == at))
+                raise InputError(f"the label in row {row} (counted from 0) is {label}")
+            text = label_text(label)
+            indices[at] = self.classes.setdefault(text, len(self.classes))
+            self.tally.class_counts[text] += int(counts[at])
+            self.tally.label_kinds.add(label_kind(label))
+        if len(self.classes) > MOST_CLASSES:
+            raise InputError(f"the labels have more than {MOST_CLASSES:,} different values, the limit")
+        return indices[inverse]
