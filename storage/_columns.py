@@ -4,7 +4,12 @@ A number is its value, a time is its seconds since 1970, and a category is its k
 need no shared vocabulary, so every copy of a table gives the same matrix. A missing value is NaN.
 """
 
+import math
+import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,12 +23,12 @@ from rvfldl_dask.storage._labels import label_text
 
 ColumnKind = Literal["number", "category", "time"]
 Array = NDArray[Any]
+# The value of a text, NaN if it stands for none. Text that is not of the kind is a `ValueError`.
+Parse = Callable[[str], float]
 
 TIME = pa.timestamp("us")
 CATEGORY = pa.dictionary(pa.int32(), pa.string())
-_CLOCK = r"[T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?"
-_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)$"
-_ISO_TIME = rf"^\s*(\d{{4}}-\d\d-\d\d({_CLOCK}({_ZONE})?)?)?\s*$"
+ISO_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?(Z| ?[+-]\d\d(:?\d\d)?)?)?"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -55,8 +60,8 @@ def kind_of_column(column: pa.Array | pa.ChunkedArray) -> ColumnKind | None:
     if pa.types.is_dictionary(of):
         return "category" if kind_of_column(whole(column).dictionary) else None
     if is_text(of):
-        texts = column.cast(pa.large_string())
-        dated = (pc.all(pc.match_substring_regex(part, _ISO_TIME)).as_py() for part in (texts[:100], texts))
+        texts, pattern = column.cast(pa.large_string()), rf"^\s*({ISO_TIME})?\s*$"
+        dated = (pc.all(pc.match_substring_regex(part, pattern)).as_py() for part in (texts[:100], texts))
         timed = False not in dated and pc.any(pc.match_substring(texts, "-")).as_py()
         return "time" if timed else "category"
     if pa.types.is_timestamp(of) or pa.types.is_date(of):
@@ -75,31 +80,19 @@ def kinds_of(table: pa.Table) -> tuple[ColumnKind, ...]:
     return tuple(kinds)
 
 
-def cast_or_null(column: pa.Array, cast: Callable[[pa.Array], pa.Array], to: pa.DataType) -> pa.Array:
-    """Cast, with a null for each value that fails. Arrow's errors name no row, so they are found by halving."""
-    try:
-        return cast(column)
-    except pa.ArrowInvalid:
-        if len(column) == 1:
-            return pa.nulls(1, to)
-    half = len(column) // 2
-    return pa.concat_arrays([cast_or_null(part, cast, to) for part in (column[:half], column[half:])])
+def iso_seconds(text: str) -> float:
+    """Seconds since 1970: of a zoned time in UTC, and of any other as it is."""
+    if not re.fullmatch(ISO_TIME, text):
+        raise ValueError(text)
+    time = datetime.fromisoformat(text)
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
-def only_matching(texts: pa.Array, pattern: str) -> pa.Array:
-    """The texts, with a null for each that does not match."""
-    return pc.if_else(pc.match_substring_regex(texts, pattern), texts, pa.nulls(len(texts), texts.type))
-
-
-def iso_times(texts: pa.Array) -> pa.Array:
-    """Times in ISO 8601, zoned ones in UTC; a null for any other text."""
-    texts = pc.replace_substring_regex(only_matching(texts, _ISO_TIME), r"(\.\d{6})\d+", r"\1")
-    zoned = only_matching(texts, _CLOCK + _ZONE)
-    naive = pc.if_else(zoned.is_valid(), pa.nulls(len(texts), texts.type), only_matching(texts, "-"))
-    return pc.coalesce(
-        cast_or_null(naive, lambda part: part.cast(TIME), TIME),
-        cast_or_null(zoned, lambda part: part.cast(pa.timestamp("us", "UTC")).cast(TIME), TIME),
-    )
+def _plain_value(kind: ColumnKind, text: str) -> float:
+    text = text.strip()
+    if text and kind == "time":
+        return iso_seconds(text)
+    return float({"": "nan", "false": "0", "true": "1"}.get(text.lower(), text.replace("_", " ")))
 
 
 def _categories(column: pa.Array) -> pa.Array:
@@ -118,7 +111,8 @@ def _categories(column: pa.Array) -> pa.Array:
         names = pc.replace_substring_regex(names, r"^(-?\d+)\.0+$", r"\1")
     indices = encoded.indices.cast(pa.int32())
     if names.null_count or not names.equals(found) or pc.min(pc.binary_length(names)).as_py() == 0:
-        merged = only_matching(names, "(?s).").dictionary_encode()
+        filled = pc.binary_length(names).cast(pa.bool_())
+        merged = pc.if_else(filled, names, pa.nulls(len(names), names.type)).dictionary_encode()
         indices, names = merged.indices.take(indices), merged.dictionary
     return pa.DictionaryArray.from_arrays(indices, names, safe=False)
 
@@ -130,44 +124,50 @@ def _numbers(column: pa.Array) -> pa.Array:
     if pa.types.is_duration(of) or pa.types.is_time(of):
         ticks = column.view(pa.int32() if of.bit_width == 32 else pa.int64())
         return pc.divide(ticks.cast(pa.float64(), safe=False), float(_PER_SECOND[of.unit]))
-    if pa.types.is_decimal(of):
-        column = column.cast(pa.string())  # the direct cast can miss the nearest float
     return column.cast({pa.bool_(): pa.uint8(), pa.float16(): pa.float32()}.get(of, pa.float64()))
 
 
-def _parsed(texts: pa.Array, kind: ColumnKind) -> pa.Array:
-    if kind == "time":
-        return iso_times(texts)
-    for word, digit in (("false", "0"), ("true", "1")):
-        texts = pc.replace_substring_regex(texts, f"(?i)^{word}$", digit)
-    numerals = only_matching(texts, r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)$")
-    return numerals.cast(pa.float64())
+def _parsed(texts: pa.Array, kind: ColumnKind, parse: Parse) -> tuple[pa.Array, list[int]]:
+    for to in (TIME, pa.timestamp("us", "UTC")) if kind == "time" and is_text(texts.type) else ():
+        with suppress(pa.ArrowInvalid):
+            texts[:8].cast(to)  # Arrow takes long to fail on all of a column
+            return texts.cast(to).cast(TIME), []
+    encoded = texts.dictionary_encode()
+    values, wrong = np.full(len(encoded.dictionary) + 1, math.nan), []
+    for at, text in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            values[at] = parse(text or "")
+        except ValueError:
+            wrong.append(at)
+    places = codes_of(encoded)
+    values = np.round(values[places] * 1e6) if kind == "time" else values[places]
+    present = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    found = pa.Array.from_buffers(pa.float64(), len(values), [present, pa.py_buffer(values)])
+    bad = np.flatnonzero(np.isin(places, wrong)).tolist()
+    return found.cast(pa.int64(), safe=False).cast(TIME) if kind == "time" else found, bad
 
 
-def conform_column(column: pa.Array | pa.ChunkedArray, kind: ColumnKind) -> tuple[pa.Array, list[int]]:
+def conform_column(
+    column: pa.Array | pa.ChunkedArray, kind: ColumnKind, parse: Parse | None = None
+) -> tuple[pa.Array, list[int]]:
     """The column in its kind's own type, and the rows whose values are not of that kind, which become null.
 
     A number is an integer, float32 or float64; a category is `CATEGORY`, with distinct texts, none of them
-    empty; a time is `TIME`.
+    empty; a time is `TIME`. `parse` reads text as numbers or times, where it is not in their plain form.
     """
     column = whole(column)
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     if pa.types.is_dictionary(column.type) and kind != "category":
-        return conform_column(column.dictionary_decode(), kind)
-    if kind == "number" and is_numeric(column.type):
-        return _numbers(column), []
+        column = column.dictionary_decode()
+    if is_text(column.type) and kind != "category":
+        return _parsed(column, kind, parse or partial(_plain_value, kind))
     if kind == "category" and column.null_count < len(column) and kind_of_column(column[:0]):
         return _categories(column), []
-    if is_text(column.type) and kind != "category":
-        column = only_matching(pc.utf8_trim_whitespace(column), "(?s).")
-        found = _parsed(column, kind)
-    elif kind != "category" and kind == kind_of_column(column):
+    if kind != "category" and kind == kind_of_column(column):
         return column.cast(TIME, safe=False) if kind == "time" else _numbers(column), []
-    else:
-        found = pa.nulls(len(column), {"number": pa.float64(), "category": CATEGORY, "time": TIME}[kind])
-    lost = pc.and_not(found.is_null(), column.is_null(nan_is_null=True))
-    return found, pc.indices_nonzero(lost).to_pylist()
+    lost = pc.indices_nonzero(pc.invert(column.is_null(nan_is_null=True))).to_pylist()
+    return pa.nulls(len(column), {"number": pa.float64(), "category": CATEGORY, "time": TIME}[kind]), lost
 
 
 def conform(table: pa.Table, kinds: Sequence[ColumnKind]) -> pa.Table:
@@ -184,7 +184,15 @@ def conform(table: pa.Table, kinds: Sequence[ColumnKind]) -> pa.Table:
 
 def as_numpy(column: pa.Array) -> Array:
     """A column of integers or floats, with NaN for a null. Unlike `to_numpy`, it does not import pandas."""
+    if not len(column):
+        return np.empty(0, np.int32)
     return pa.record_batch([column], [""]).to_tensor(null_to_nan=column.null_count > 0).to_numpy()[:, 0]
+
+
+def codes_of(encoded: pa.DictionaryArray) -> Array:
+    """Each row's place in the dictionary, and -1 for a null."""
+    places = as_numpy(encoded.indices)
+    return np.where(np.isnan(places), -1, places).astype(np.intp) if encoded.null_count else places
 
 
 def _floats(column: pa.Array) -> Array:
@@ -193,13 +201,13 @@ def _floats(column: pa.Array) -> Array:
     if column.type != CATEGORY:
         return as_numpy(column)
     keys = category_keys([*column.dictionary.to_pylist(), ""])
-    return keys[np.nan_to_num(as_numpy(column.indices), nan=-1).astype(np.intp)]
+    return keys[codes_of(column)]
 
 
 def conformed_matrix(table: pa.Table) -> Array:
     """The matrix of a table that `conform` gave."""
     X = np.empty((table.num_rows, table.num_columns))
-    for at, column in enumerate(table.columns if table.num_rows else ()):
+    for at, column in enumerate(table.columns):
         X[:, at] = _floats(whole(column))
     X[np.isnan(X)] = np.nan  # one bit pattern, since rows are hashed
     return X

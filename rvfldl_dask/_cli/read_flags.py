@@ -42,7 +42,7 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
         choices=("classification", "regression"),
         help="whether the labels are classes or numeric targets (default: classes, unless continuous)",
     )
-    add("--x-key", metavar="KEY", help="the array of samples in a .npz, HDF5, .mat or zarr container")
+    add("--x-key", metavar="KEY", help="the array of samples in a .npz, HDF5, .mat or zarr file; a workbook's sheet")
     add("--y-key", metavar="KEY", help="the array of labels in that container, or none")
     add(
         "--split",
@@ -61,6 +61,7 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--delimiter", metavar="CHAR", help="what separates the values of a line: a character, tab or space")
     add("--decimal", metavar=".|,", choices=(".", ","), help="the decimal mark")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is in February")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--skip-rows", metavar="N", type=int, help="lines to pass over before the header or the first row")
     add("--encoding", metavar="NAME", help="the text encoding, such as cp1252")

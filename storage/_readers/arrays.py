@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._readers import labels
-from rvfldl_dask.storage._readers.columns import Columns, array_columns
+from rvfldl_dask.storage._readers.cells import InferredColumn
+from rvfldl_dask.storage._readers.columns import InferredSchema, Roles, choose_roles
 from rvfldl_dask.storage._readers.keys import labels_key, samples_key
+from rvfldl_dask.storage._readers.labels import LabelPlan
 from rvfldl_dask.storage._readers.limits import (
     MAX_CLASSES,
     PART_BYTES,
@@ -20,9 +22,10 @@ from rvfldl_dask.storage._readers.limits import (
     table_rows,
 )
 from rvfldl_dask.storage._readers.options import ReadOptions
-from rvfldl_dask.storage._readers.screening import Rows, Screen
-from rvfldl_dask.storage._readers.stored import StoredArray, WholeArray, is_vector
-from rvfldl_dask.storage._readers.types import Array, Expected, Reading, Table
+from rvfldl_dask.storage._readers.screening import RawBlock, ScreenedPart, numbered
+from rvfldl_dask.storage._readers.stored import Container, StoredArray, WholeArray, is_vector
+from rvfldl_dask.storage._readers.types import Array, Expected, Reading
+from rvfldl_dask.storage._readers.words import listed
 
 _MOST_RUN_BYTES = 2**27
 
@@ -44,6 +47,16 @@ class Along:
     @property
     def row_bytes(self) -> int:
         return max(1, math.prod(self.sample_shape) * self.array.dtype.itemsize)
+
+    def first_rows(self, columns: list[int] | None = None) -> Iterator[Array]:
+        """Read only if it is asked for."""
+        with self.array.open(self.axis) as read:
+            rows = _dense(read(0, min(len(self), table_rows(self.row_bytes))))
+        yield rows if columns is None else rows.reshape(len(rows), -1)[:, columns]
+
+    def plan(self, title: str, options: ReadOptions, expected: Expected) -> LabelPlan:
+        """How to take these as labels."""
+        return LabelPlan.choose(title, self.first_rows(), options, expected, math.prod(self.sample_shape))
 
 
 @dataclass(frozen=True)
@@ -77,45 +90,49 @@ class LabelArray:
 class _ArrayPart:
     samples: Along
     labels: Along | None
-    columns: Columns | None
-    screen: Screen
-    start: int
-    stop: int
-    run: int
+    roles: Roles | None
+    name: str
+    rows: range  # its step is how many to read at once
+    channels_first: bool
 
-    def tables(self) -> Iterator[Table]:
-        return self.screen.tables(self._rows(), first=self.start == 0)
-
-    def _rows(self) -> Iterator[Rows]:
+    def __call__(self) -> Iterator[RawBlock]:
         step = table_rows(self.samples.row_bytes)
         with ExitStack() as stack:
-            read_x, read_y = (
-                None if along is None else stack.enter_context(along.array.open(along.axis))
-                for along in (self.samples, self.labels)
+            read_x = stack.enter_context(self.samples.array.open(self.samples.axis))
+            read_y = (
+                None if self.labels is None else stack.enter_context(self.labels.array.open(self.labels.axis))
             )
-            assert read_x is not None
-            for start in range(self.start, self.stop, self.run):
-                stop = min(start + self.run, self.stop)
-                X, y = read_x(start, stop), None if read_y is None else read_y(start, stop)
+            for start in self.rows:
+                stop = min(start + self.rows.step, self.rows.stop)
+                X, y = read_x(start, stop), None if read_y is None else _dense(read_y(start, stop))
                 for at in range(0, stop - start, step):
                     yield self._block(X[at : at + step], None if y is None else y[at : at + step], start + at)
 
-    def _block(self, X: Array, y: Array | None, first: int) -> Rows:
-        X = X.reshape(len(X), -1)
-        if self.columns is not None:
-            y = X[:, self.columns.labels] if self.columns.labels else y
-            X = X[:, self.columns.features]
-        found, faults = (None, {}) if y is None else labels.from_array(y)
-        X = X.astype(_plain_dtype(X.dtype), order="C", copy=False)
-        return Rows(X, found, partial(self.screen.row, first), faults)
+    def _block(self, X: Any, y: Array | None, first: int) -> RawBlock:
+        if X.ndim > 2:
+            X = (np.moveaxis(X, 1, -1) if self.channels_first else X).reshape(len(X), -1)
+        if self.roles is not None:
+            X, y = X[:, self.roles.features], _dense(X[:, self.roles.labels]) if self.roles.labels else y
+        if X.dtype.kind not in "biuf":  # MATLAB's list of variables does not tell
+            raise InputError(f"{self.name} holds {X.dtype}, not real numbers")
+        plain = {"b": np.uint8, "f": np.float32 if X.dtype.itemsize <= 4 else np.float64}
+        X = X.astype(plain.get(X.dtype.kind, X.dtype.newbyteorder("=")), copy=False)
+        return RawBlock(X, y, numbered(self.name, first))
 
 
-def _plain_dtype(dtype: np.dtype) -> np.dtype:
-    if dtype.kind == "f":
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    if dtype.kind not in "biu":
-        raise ValueError(f"its samples are {dtype}, not real numbers")
-    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+def _dense(rows: Any) -> Array:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
+def _matrix_roles(where: str, width: int, options: ReadOptions, has_labels: bool) -> Roles | None:
+    """The columns of a plain matrix, where the user picked some; None if all are features."""
+    label = "none" if has_labels or options.label_column is None else options.label_column
+    if label == "none" and not options.ignore_columns:
+        return None
+    schema = InferredSchema(where, None, [InferredColumn("fraction", np.empty(0))] * width)
+    return choose_roles(
+        schema, ReadOptions(label_column=label, ignore_columns=options.ignore_columns), Expected()
+    )
 
 
 def _orient(
@@ -178,14 +195,10 @@ def _run_rows(samples: Along, y: Along | None) -> int:
 
 
 def read_arrays(
-    name: str,
-    form: str,
-    arrays: Mapping[str, StoredArray],
-    y: LabelArray | None,
-    options: ReadOptions,
-    expected: Expected,
+    name: str, container: Container, y: LabelArray | None, options: ReadOptions, expected: Expected
 ) -> Reading:
-    """Plan the reading of a container, or of a lone array under the key "". `y` is a file of labels."""
+    """Plan the reading of a container. `y` is a file of labels."""
+    form, arrays = container.format, container.arrays
     x_key, notes = ("", []) if "" in arrays else samples_key(arrays, name, options, expected)
     where = f"{name}, array {x_key}" if x_key else name
     X = arrays[x_key]
@@ -207,27 +220,36 @@ def read_arrays(
             "if its samples are columns, add --samples-in columns"
         )
 
-    labels_from = None if y is None or along is None else y.title
-    columns = array_columns(where, width, options, has_labels=labels_from is not None)
-    if columns is not None:
-        width, labels_from = len(columns.features), columns.labels_from or labels_from
-    if expected.labels == "ignored":
-        along, labels_from = None, None
-        columns = None if columns is None else replace(columns, labels=[])
-    places = None if columns is None else columns.features
-    screen = Screen(where, options.on_error == "skip", labels_from, expected.classes or (), places)
+    roles = _matrix_roles(where, width, options, has_labels=along is not None)
+    plan = LabelPlan() if y is None or along is None else along.plan(y.title, options, expected)
+    if roles is not None and roles.labels:
+        source = f"column{'s' * (len(roles.labels) > 1)} {listed(roles.labels)}"
+        plan = LabelPlan.choose(
+            source, samples.first_rows(roles.labels), options, expected, len(roles.labels)
+        )
+    if plan.task is None:
+        along, roles = None, roles and replace(roles, labels=[])
+    wanted = options.shape or expected.image_shape or ()
+    channels_first = len(wanted) == 3 and wanted != samples.sample_shape == (wanted[2], *wanted[:2])
+    if channels_first:
+        notes.append("the channels come first, and are moved last")
 
     run, count = _run_rows(samples, along), len(samples)
     shared = X.seekable and (along is None or along.array.seekable)
     step = run * max(1, PART_BYTES // (run * samples.row_bytes)) if shared else count
     if count // step > 10**6:
         raise InputError(f"{where} claims {count:,} samples, which is too many for one file")
+    runs = (range(start, min(start + step, count), run) for start in range(0, count, step))
+    blocks = (_ArrayPart(samples, along, roles, where, rows, channels_first) for rows in runs)
     parts = tuple(
-        _ArrayPart(samples, along, columns, screen, start, min(start + step, count), run)
-        for start in range(0, count, step)
+        ScreenedPart(some, where, options.on_error, plan, roles.features if roles else None)
+        for some in blocks
     )
-    shape = _image_shape(arrays, samples) if columns is None else None
-    return Reading(name, form, width, parts, labels_from, None, shape, count, tuple(notes))
+    shape = None if roles else wanted if channels_first else _image_shape(arrays, samples)
+    width = len(roles.features) if roles else width
+    return plan.describe(
+        Reading(name, form, width, parts, None, None, shape, count, tuple(notes), sparse=X.sparse)
+    )
 
 
 def _own_labels(

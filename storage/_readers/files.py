@@ -1,12 +1,11 @@
 """Open a source file, local or remote, plain or compressed."""
 
-import bz2
 import errno
-import gzip
 import io
-import lzma
+import os
 import shutil
 import tempfile
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,12 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from rvfldl_dask._errors import InputError, RVFLDLError, StorageError
-from rvfldl_dask.storage._files import redact
+from xopen import xopen
 
-_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"PK\3\4": "zip"}
-COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
+from rvfldl_dask._errors import InputError, RVFLDLError, StorageError
+from rvfldl_dask.storage._files import Location, MissingError, locate, reason, redact
+
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+_PAGE = 2**16
 
 
 def is_remote(url: str) -> bool:
@@ -35,79 +35,124 @@ def shown(url: str) -> str:
 
 
 def filesystem(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        return fsspec.core.url_to_fs(url) if is_remote(url) else (fsspec.filesystem("file"), url)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"cannot open {shown(url)}: {error}") from None
+    return locate(url).request("read", lambda system, path: (system, path))
 
 
 def is_zarr(url: str) -> bool:
     if url.startswith(("http://", "https://")) and ".zarr" not in url:
         return False  # some servers answer every address
-    fs, path = filesystem(url)
-    return any(fs.exists(f"{path}/{marker}") for marker in ZARR_MARKERS)
-
-
-def is_system_fault(error: Exception) -> bool:
-    """Whether a retry may cure it, as it may a lost connection, but never a damaged file."""
-    if type(error).__module__.partition(".")[0] in ("aiohttp", "botocore"):
-        return True
-    if isinstance(error, TimeoutError | PermissionError | ConnectionError):
-        return True
-    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+    return any((locate(url) / marker).exists() for marker in ZARR_MARKERS)
 
 
 @contextmanager
-def blame(name: str) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into an error that names the file."""
+def error_context(name: str) -> Iterator[None]:
+    """Name the file in a library's error. A stream's fault is a `StorageError`, and a parser's is not."""
     try:
         yield
+    except (FileNotFoundError, MissingError):
+        raise InputError(f"{name} does not exist") from None
     except (RVFLDLError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise InputError(f"{name} does not exist") from None
     except Exception as error:
-        if is_system_fault(error):
-            raise StorageError(f"cannot read {name}: {redact(str(error))}") from error
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise StorageError(f"cannot read {name}: {reason(error)}") from error
         cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
         raise InputError(f"{name} is damaged or cut short: {cause}") from error
 
 
-@dataclass(frozen=True)
+class _PageCache:
+    """Keeps on disk what is fetched while a remote file is inspected, so that no part fetches it again."""
+
+    def __init__(self, place: Location) -> None:
+        self.place, self.size = place, place.size() or 0
+        self.ranged, self.filling = self.size > 0 and place.has_ranges(), True
+        self._start()
+
+    def _start(self) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="rvfldl-source-")
+        weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
+        self.pages: set[int] = set()
+        with os.fdopen(descriptor, "wb") as file:
+            if not self.ranged:
+                with self.place.open(ranged=False) as stream:
+                    shutil.copyfileobj(stream, file, 2**20)
+
+    def open(self, buffer: int) -> IO[bytes]:
+        try:
+            file = Path(self.path).open("r+b", buffering=0)  # noqa: SIM115
+        except OSError:  # this copy has travelled to another machine
+            self._start()
+            return self.open(buffer)
+        return io.BufferedReader(_CachedStream(self, file) if self.ranged else file, buffer)
+
+
+class _CachedStream(io.RawIOBase):
+    def __init__(self, cache: _PageCache, file: io.FileIO) -> None:
+        self._cache, self._file, self._position = cache, file, 0
+
+    def readinto(self, buffer: Any) -> int:
+        cache, start, view = self._cache, self._position, memoryview(buffer).cast("B")
+        if (stop := min(start + len(view), cache.size)) <= start:
+            return 0
+        pages = range(start // _PAGE, -(-stop // _PAGE))
+        kept = pages[0] in cache.pages
+        end = next((page for page in pages if (page in cache.pages) != kept), pages.stop)
+        stop = min(stop, end * _PAGE)
+        if not kept and cache.filling and shutil.disk_usage(cache.path).free > 2**30:
+            self._file.seek(pages[0] * _PAGE)
+            self._file.write(cache.place.read(pages[0] * _PAGE, min(end * _PAGE, cache.size)))
+            cache.pages.update(range(pages[0], end))
+            kept = True
+        self._file.seek(start)
+        data = self._file.read(stop - start) if kept else cache.place.read(start, stop)
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, (0, self._position, self._cache.size)[whence] + offset)
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+@dataclass(frozen=True, eq=False)
 class File:
     """A file's address and packing. It pickles small, and each reader opens it for itself."""
 
     url: str
     name: str
-    size: int | None = None
-    compression: str | None = None
+    size: int
+    cache: _PageCache | None = None
+    packed: bool = False
     member: str | None = None
-    ranged: bool = True  # false where a web server sends only whole files
 
     @classmethod
-    def at(cls, url: str) -> "File":
-        """Look at the file. Compression is told by content, since names are often wrong."""
-        file = cls(url, shown(url))
-        with blame(file.name):
-            fs, path = filesystem(url)
-            file = replace(file, size=fs.size(path), ranged=not url.startswith("http") or _ranged(fs, path))
-            start = file.head(10)
-            if start[:3] == b"BZh" and start[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-                return replace(file, compression="bz2")
-            packing = next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
-            if packing != "zip":
-                return replace(file, compression=packing)
-            members = file.members()
-            if len(members) == 1 and not members[0].endswith(".npy"):
-                return file.inside(members[0])
-            return file
+    @contextmanager
+    def inspected(cls, url: str) -> Iterator["File"]:
+        """The file, for the time that it takes to plan its reading. A zip of one file stands for that one."""
+        with error_context(shown(url)):
+            cache = _PageCache(locate(url)) if is_remote(url) else None
+            file = cls(url, shown(url), cache.size if cache else Path(url).stat().st_size, cache)
+            with file._raw(_PAGE) as raw, xopen(raw, "rb", threads=0) as stream:
+                file, start = replace(file, packed=stream is not raw), stream.read(4)
+            members = file.members() if start == b"PK\3\4" else []
+            yield file.inside(members[0]) if len(members) == 1 and not members[0].endswith(".npy") else file
+            if cache:
+                cache.filling = False
 
     @property
     def seekable(self) -> bool:
         """Whether reading can start anywhere at no cost, so that tasks can share the file."""
-        return self.compression is None and self.ranged and self.size is not None
+        return not self.packed and (self.cache is None or self.cache.ranged)
 
     def members(self) -> list[str]:
         """The files in a zip archive, less those that macOS adds."""
@@ -115,75 +160,36 @@ class File:
             return [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
 
     def inside(self, member: str) -> "File":
-        return replace(self, compression="zip", member=member)
+        return replace(self, packed=True, member=member)
 
     def head(self, size: int) -> bytes:
-        with self.open() as stream:
+        with self.open(buffer=_PAGE) as stream:
             return stream.read(size)
 
+    def _raw(self, buffer: int) -> IO[bytes]:
+        # By descriptor, since xopen would believe a name, and browsers unpack files without renaming them.
+        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+        return self.cache.open(buffer) if self.cache else os.fdopen(os.open(self.url, flags), "rb")
+
     @contextmanager
-    def open(self, offset: int = 0) -> Iterator[IO[bytes]]:
-        """The unpacked bytes from `offset` on, to be read in order."""
+    def open(self, buffer: int = 2**20) -> Iterator[IO[bytes]]:
+        """The unpacked bytes, to be read in order. A remote file is fetched `buffer` bytes ahead."""
         with ExitStack() as stack:
-            stream = self._unpack(stack)
-            if self.seekable:
-                stream.seek(offset)
-            else:
-                while offset and (passed := stream.read(min(offset, 2**20))):
-                    offset -= len(passed)
+            stream = stack.enter_context(self._raw(buffer))
+            if self.packed:
+                stream = stack.enter_context(xopen(stream, "rb", threads=0))
+            if self.member is not None:
+                stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(stream)).open(self.member))
             yield stream
 
     @contextmanager
     def open_random(self, local: bool = False) -> Iterator[IO[bytes]]:
         """The unpacked bytes, to be read in any order: from a temporary copy if need be."""
-        with ExitStack() as stack:
-            stream = stack.enter_context(self.open())
-            if not self.seekable or (local and is_remote(self.url)):
-                copy = stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(stream, copy, 2**20)
-                copy.seek(0)
-                stream = copy
-            yield stream
-
-    def _unpack(self, stack: ExitStack) -> IO[bytes]:
-        enter = stack.enter_context
-        if self.compression == "zip":
-            packed = enter(replace(self, compression=None).open_random())
-            return enter(enter(zipfile.ZipFile(packed)).open(self.member or ""))
-        stream: Any
-        if is_remote(self.url):
-            fs, path = filesystem(self.url)
-            stream = enter(fs.open(path) if self.ranged else fs.open(path, block_size=0))
-            stream = stream if self.ranged else io.BufferedReader(_Plain(stream))
-        else:
-            stream = enter(Path(self.url).open("rb"))  # noqa: SIM115
-        if self.compression == "zstd":
-            import pyarrow
-
-            return enter(io.BufferedReader(_Plain(pyarrow.CompressedInputStream(stream, "zstd"))))
-        openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-        return enter(openers[self.compression](stream)) if self.compression else stream
-
-
-class _Plain(io.RawIOBase):
-    """Lets `BufferedReader` fill whole reads from a stream that may return less than it is asked for."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        memoryview(buffer).cast("B")[: len(data)] = data
-        return len(data)
-
-
-def _ranged(fs: Any, path: str) -> bool:
-    try:
-        with fs.open(path, cache_type="none") as stream:
-            stream.seek(1)
-            return len(stream.read(1)) == 1
-    except ValueError:
-        return False
+        if not (self.packed or (local and self.cache)):
+            with self.open(buffer=512) as stream:
+                yield stream
+            return
+        with self.open() as stream, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy, 2**20)
+            copy.seek(0)
+            yield copy

@@ -1,97 +1,102 @@
 """Tell a file's format from its first bytes, and hand it to that format's reader.
 
-Each reader is imported when it is needed, since their libraries take long to load.
+The readers of arrays are imported when they are needed, since their libraries take long to load.
 """
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._readers.files import File, is_zarr, shown
+from rvfldl_dask.storage._readers import table_formats
+from rvfldl_dask.storage._readers.delimited import open_delimited
+from rvfldl_dask.storage._readers.files import File, error_context, is_zarr, shown
+from rvfldl_dask.storage._readers.libsvm import is_libsvm
 from rvfldl_dask.storage._readers.options import ReadOptions
 from rvfldl_dask.storage._readers.raw_arrays import IDX_DTYPES, idx_array, npy_array, npz_arrays
-from rvfldl_dask.storage._readers.stored import StoredArray
-from rvfldl_dask.storage._readers.text import Text
-from rvfldl_dask.storage._readers.types import Expected, Reading
+from rvfldl_dask.storage._readers.stored import Container
+from rvfldl_dask.storage._readers.tables import TableFile
+from rvfldl_dask.storage._readers.text import TextFile
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _PICKLE = (
     "a pickle, which is never loaded, since loading one can run any code; save the arrays with numpy.savez"
 )
 _REFUSED = {
-    **{bytes([0x80, protocol]): _PICKLE for protocol in (2, 3, 4, 5)},
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"ARROW1\0": "an Arrow (Feather) file; save it as Parquet",
-    b"SQLite format": "an SQLite database; export the table as CSV",
-    b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
-    b"<!DOCTYPE": "a web page, not data; the download may have failed",
-    b"<!doctype": "a web page, not data; the download may have failed",
-    b"<html": "a web page, not data; the download may have failed",
-    b'{"': "JSON; save it as CSV or Parquet",
-    b"[{": "JSON; save it as CSV or Parquet",
-    b"[[": "JSON; save it as CSV or Parquet",
+    rb"\x80[\2-\5]": _PICKLE,
+    rb"ARROW1\0": "an Arrow (Feather) file; save it as Parquet",
+    rb"SQLite format": "an SQLite database; export the table as CSV",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
+    rb"(?i)<!doctype|<html": "a web page, not data; the download may have failed",
+    rb"\[\s*[\[{]": "a JSON array; save it as JSON Lines, CSV or Parquet",
+    rb"(?s).{257}ustar( {2})?\0": "a tar archive; unpack it and give the folder",
 }
 
 
-def _archive(file: File) -> dict[str, StoredArray]:
-    members = file.members()
-    if not members:
+def _archive(file: File, options: ReadOptions) -> Container | TableFile:
+    if not (members := file.members()):
         raise InputError(f"{file.name} is empty")
     if any(member.endswith(".npy") for member in members):
-        return npz_arrays(file)
+        return Container(".npz", npz_arrays(file))
     if any(member.endswith(".pkl") for member in members):
         raise InputError(f"{file.name} holds {_PICKLE}")
     if "[Content_Types].xml" in members or "content.xml" in members:
-        raise InputError(f"{file.name} is a spreadsheet or another office document; save it as CSV")
+        return table_formats.open_workbook(file, options)
     raise InputError(f"{file.name} is an archive of {len(members)} files; unpack it and give the folder")
 
 
-def find_arrays(url: str) -> tuple[str, dict[str, StoredArray]] | File:
-    """The format's name and its arrays (a lone one under the key ""), or the file if it holds a table."""
-    if is_zarr(url):
-        from rvfldl_dask.storage._readers.zarr_arrays import zarr_arrays
-
-        return "zarr", zarr_arrays(url)
-    file = File.at(url)
-    start = file.head(4104)
-    if not start:
-        raise InputError(f"{shown(url)} is empty")
+def _binary(file: File, options: ReadOptions) -> Container | TableFile | TextFile:
+    if not (start := file.head(4104)):
+        raise InputError(f"{file.name} is empty")
     if start.startswith(b"\x93NUMPY"):
-        return ".npy", {"": npy_array(file)}
+        return Container(".npy", {"": npy_array(file)})
     if start.startswith((b"PK\3\4", b"PK\5\6")):
-        return ".npz", _archive(file)
+        return _archive(file, options)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return table_formats.open_workbook(file, options)
+    # The fifth byte starts a Thrift structure, and tells it from a CSV whose first column is PAR1.
+    if start.startswith(b"PAR1\x15"):
+        return table_formats.open_parquet(file, options)
     if len(start) > 3 and start[:2] == b"\0\0" and start[2] in IDX_DTYPES and 0 < start[3] < 8:
-        return "IDX", {"": idx_array(file)}
+        return Container("IDX", {"": idx_array(file)})
     matlab = start.startswith(b"MATLAB") and b"MAT-file" in start[:30]
     if any(start.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
         from rvfldl_dask.storage._readers.hdf5 import hdf5_arrays
 
-        return "MATLAB" if matlab else "HDF5", hdf5_arrays(file, matlab)
-    if matlab or (url.lower().endswith(".mat") and b"\0" in start[:20]):
+        return Container("MATLAB" if matlab else "HDF5", hdf5_arrays(file, matlab))
+    if matlab or (file.url.lower().endswith(".mat") and b"\0" in start[:20]):
         from rvfldl_dask.storage._readers.matlab import matlab_arrays
 
-        return "MATLAB", matlab_arrays(file)
-    if start.startswith((b"ustar\0", b"ustar  \0"), 257):
-        raise InputError(f"{file.name} is a tar archive; unpack it and give the folder")
-    for magic, what in _REFUSED.items():
-        if start.startswith(magic):
+        return Container("MATLAB", matlab_arrays(file))
+    for pattern, what in _REFUSED.items():
+        if re.match(pattern, start):
             raise InputError(f"{file.name} is {what}")
-    return file
+    return TextFile.of(file, options.encoding)
 
 
-def is_parquet(file: File) -> bool:
-    # The fifth byte starts a Thrift structure, and tells it from a CSV whose first column is PAR1.
-    return file.head(5) == b"PAR1\x15"
+@contextmanager
+def inspected(url: str, options: ReadOptions) -> Iterator[Container | TableFile | TextFile]:
+    """What is at `url`, for the time that it takes to plan its reading."""
+    with error_context(shown(url)):
+        if is_zarr(url):
+            from rvfldl_dask.storage._readers.zarr_arrays import zarr_arrays
+
+            yield Container("zarr", zarr_arrays(url))
+            return
+        with File.inspected(url) as file:
+            yield _binary(file, options)
 
 
-def read_table(file: File, options: ReadOptions, expected: Expected) -> Reading:
-    if is_parquet(file):
-        from rvfldl_dask.storage._readers.parquet import read_parquet
-
-        return read_parquet(file, options, expected)
-    from rvfldl_dask.storage._readers.libsvm import is_libsvm, read_libsvm
-
-    text = Text.of(file, options.encoding)
+def open_text(text: TextFile, options: ReadOptions, classes: tuple[str, ...]) -> TableFile | None:
+    """The table in a text file; None for LIBSVM, which has no columns."""
     lines = text.head(options.skip_rows or 0)
-    if options.delimiter is None and is_libsvm(lines):
-        return read_libsvm(text, options, expected)
-    from rvfldl_dask.storage._readers.delimited import read_delimited
-
-    return read_delimited(text, lines, options, expected)
+    if options.delimiter is None:
+        telling = (line.removeprefix(b"\xef\xbb\xbf").strip() for line in lines)
+        first = next((line for line in telling if line and not line.startswith(b"%")), b"")
+        if re.match(rb'\{\s*("|$)', first):
+            return table_formats.open_json_lines(text, options)
+        if first.lower().startswith(b"@relation"):
+            return table_formats.open_arff(text)
+        if is_libsvm(lines):
+            return None
+    return open_delimited(text, lines, options, classes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,25 +12,28 @@ import numpy as np
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._labels import label_text
-from rvfldl_dask.storage._readers.files import File, is_remote
+from rvfldl_dask.storage._readers.files import File
 from rvfldl_dask.storage._readers.limits import MAX_LABEL_CHARACTERS, check_whole
-from rvfldl_dask.storage._readers.stored import ReadRun, StoredArray, WholeArray, runs_of
+from rvfldl_dask.storage._readers.stored import ReadRun, StoredArray, WholeArray, runs_of, unpacked
 from rvfldl_dask.storage._readers.types import Array
 
 
 @contextmanager
 def _open(file: File) -> Iterator[h5py.File]:
-    if file.seekable and not is_remote(file.url):
-        # Locks fail on some network disks, and nothing is written.
-        with h5py.File(file.url, "r", locking=False) as root:
-            yield root
-    else:
-        with file.open_random() as stream, h5py.File(stream, "r") as root:
-            yield root
+    with ExitStack() as stack:
+        source = stack.enter_context(file.open_random()) if file.packed or file.cache else file.url
+        try:
+            # Locks fail on some network disks, and nothing is written.
+            root = stack.enter_context(h5py.File(source, "r", locking=False))
+        except OSError as error:
+            if "already open" in str(error) or "locking" in str(error):
+                raise InputError(f"{file.name} is open in h5py or another program; close it there") from None
+            raise
+        yield root
 
 
 @dataclass(frozen=True)
-class _Dataset:
+class _Dataset(StoredArray):
     file: File
     key: str
     shape: tuple[int, ...]
@@ -39,7 +42,7 @@ class _Dataset:
     matlab: str | None  # MATLAB's class, in a .mat file
 
     @property
-    def seekable(self) -> bool:
+    def seekable(self) -> bool:  # type: ignore[override]
         return self.file.seekable
 
     @contextmanager
@@ -67,6 +70,13 @@ def _require_values(dataset: h5py.Dataset, where: str) -> None:
     """HDF5 gives zeros for whatever was never written, as when a writer stopped half-way."""
     if dataset.external or dataset.is_virtual:
         raise InputError(f"{where} keeps its values in other files, which are not read")
+    settings = dataset.id.get_create_plist()
+    for code, _, _, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(
+                f"{where} is packed by the HDF5 plugin filter {code} ({name.decode(errors='replace')[:30]}), "
+                "which is not installed; set HDF5_PLUGIN_PATH, or save it with gzip"
+            )
     if not dataset.id.get_storage_size():
         raise InputError(f"{where} is empty: no values were written to it")
     if dataset.chunks is not None:
@@ -99,14 +109,11 @@ def _load_sparse(file: File, key: str, shape: tuple[int, ...]) -> Any:
 
     with _open(file) as root:
         group = root[key]
-        check_whole(
-            16 * group["data"].size, f"{file.name}: the sparse matrix {key}", "save it in several files"
+        size = 16 * group["data"].size + 8 * sum(shape)
+        check_whole(size, f"{file.name}: the sparse matrix {key}", "save it in several files")
+        return csc_array(
+            (group["data"][()], *(group[part][()].astype(np.int64) for part in ("ir", "jc"))), shape
         )
-        matrix = csc_array(
-            (group["data"][()], group["ir"][()].astype(np.int64), group["jc"][()].astype(np.int64)), shape
-        )
-    matrix.check_format()
-    return matrix
 
 
 def _describe(file: File, key: str, item: Any, matlab: bool) -> StoredArray | None:
@@ -114,10 +121,10 @@ def _describe(file: File, key: str, item: Any, matlab: bool) -> StoredArray | No
         if not matlab or "MATLAB_sparse" not in item.attrs or "data" not in item:
             return None
         size = (int(item.attrs["MATLAB_sparse"]), item["jc"].size - 1)
-        return WholeArray(size, item["data"].dtype, partial(_load_sparse, file, key, size))
+        return WholeArray(size, item["data"].dtype, partial(_load_sparse, file, key, size), sparse=True)
     shape = item.shape or ()
     if not matlab:
-        return _Dataset(file, key, shape, item.dtype, item.chunks, None)
+        return unpacked(_Dataset(file, key, shape, item.dtype, item.chunks, None), item.attrs)
     kind = _class(item)
     if item.attrs.get("MATLAB_empty"):
         return _Dataset(file, key, (0, 0), item.dtype, None, kind)
@@ -129,16 +136,23 @@ def _describe(file: File, key: str, item: Any, matlab: bool) -> StoredArray | No
 
 
 def hdf5_arrays(file: File, matlab: bool = False) -> dict[str, StoredArray]:
-    """Every array in the file. Links to other files are not followed."""
+    """Every array in the file. Soft links are followed, but no link to another file."""
     arrays: dict[str, StoredArray] = {}
 
-    def visit(key: str, item: Any) -> None:
-        if "pandas_type" in item.attrs:
-            raise InputError(f"{file.name} is a pandas HDF store, which may hold pickles; save it as Parquet")
-        inside_sparse = key.rpartition("/")[0] in arrays
-        if not key.startswith("#") and not inside_sparse and (array := _describe(file, key, item, matlab)):
-            arrays[key] = array
+    def visit(group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]) -> None:
+        for name in sorted(group):
+            outside = name.startswith("#") or isinstance(group.get(name, getlink=True), h5py.ExternalLink)
+            if outside or (item := group.get(name)) is None or item.file != root or item in above:
+                continue
+            if "pandas_type" in item.attrs:
+                raise InputError(
+                    f"{file.name} is a pandas HDF store, which may hold pickles; save it as Parquet"
+                )
+            if array := _describe(file, prefix + name, item, matlab):
+                arrays[prefix + name] = array
+            elif isinstance(item, h5py.Group):
+                visit(item, f"{prefix}{name}/", (*above, item))
 
     with _open(file) as root:
-        root.visititems(visit)
+        visit(root, "", (root,))
     return arrays

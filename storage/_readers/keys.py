@@ -48,6 +48,9 @@ def samples_key(arrays: Arrays, name: str, options: ReadOptions, expected: Expec
         and _word(key) not in LABEL_WORDS
         and (_word(key) in SAMPLE_WORDS or (array.dtype.kind in "biufO" and not is_vector(array.shape)))
     ] or (list(arrays) if len(arrays) == 1 else [])
+    # In sparse coding, Y is the samples.
+    if not keys and any(is_vector(array.shape) for array in arrays.values()):
+        keys = [key for key, array in arrays.items() if _word(key) == "y" and not is_vector(array.shape)]
     keys = [key for key in keys if _word(key) in SAMPLE_WORDS] or keys
     wanted = options.split or _split(options.y_key or "") or expected.split
     chosen = [key for key in keys if _split(key) == wanted]

@@ -1,24 +1,26 @@
 """LIBSVM text: a label, then `index:value` for each feature that is not zero."""
 
 import io
+import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._readers.labels import LabelPlan
 from rvfldl_dask.storage._readers.limits import check_features, table_rows
 from rvfldl_dask.storage._readers.options import ReadOptions
-from rvfldl_dask.storage._readers.screening import Rows, Screen
-from rvfldl_dask.storage._readers.text import Extent, LineNumbers, Text
-from rvfldl_dask.storage._readers.types import Array, Expected, Reading, Table
+from rvfldl_dask.storage._readers.screening import RawBlock, ScreenedPart
+from rvfldl_dask.storage._readers.text import Extent, LineBlock, TextFile, parse_runs
+from rvfldl_dask.storage._readers.types import Expected, Reading
 from rvfldl_dask.storage._readers.words import is_counting
 
-_BLOCK_BYTES = 2**21
 _LINE = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*[^\s:,]+(?:,\S+)?\s+(?:qid:\d+\s+)?\d+:[^\s:;]+(?:\s+\d+:|\s*(?:#|$))"
+    rb"(?:\xef\xbb\xbf)?\s*[^\s:,]+(?:,[\d,]+)?\s+(?:qid:\d+\s+)?\d+:[-+.\w]+(?:\s+\d+:|\s*(?:#|$))"
 )
 _FIRST_INDEX = re.compile(rb"\s(\d+):")
 _LAST_INDEX = re.compile(rb".*\s(\d+):")
@@ -30,107 +32,99 @@ def is_libsvm(lines: Sequence[bytes]) -> bool:
     return 2 * sum(bool(_LINE.match(line)) for line in telling) > len(telling)
 
 
-def _data_lines(block: bytes) -> list[tuple[int, bytes]]:
-    lines = (line.partition(b"#")[0].strip() for line in block.removeprefix(b"\xef\xbb\xbf").splitlines())
-    return [(number, line) for number, line in enumerate(lines) if line]
+def _data_lines(block: LineBlock) -> dict[int, bytes]:
+    lines = (
+        line.partition(b"#")[0].strip() for line in block.data.removeprefix(b"\xef\xbb\xbf").splitlines()
+    )
+    return {number: line for number, line in enumerate(lines) if line}
 
 
-def _index_range(text: Text) -> tuple[int, int]:
-    """The lowest and highest index. They rise along a line, which parsing checks later."""
-    lowest, highest = 1, 0
-    for _, block in text.blocks(Extent(0), _BLOCK_BYTES):
-        for _, line in _data_lines(block):
+def _inspect(text: TextFile) -> tuple[int, int, list[float]]:
+    """The lowest and highest index, and the first labels. Indices rise along a line, which parsing checks."""
+    lowest, highest, several, labels = 1, 0, 0, list[float]()
+    for block in text.blocks(Extent(), quoted=False):
+        for line in _data_lines(block).values():
             if (first := _FIRST_INDEX.search(line)) and (last := _LAST_INDEX.match(line)):
                 lowest, highest = min(lowest, int(first[1][:18])), max(highest, int(last[1][:18]))
+            several += re.match(rb"\d+,\d+[,\s]", line) is not None
+            if len(labels) < 2**16:
+                with suppress(ValueError):
+                    labels.append(float(line[:40].split()[0]))
         check_features(highest or 1, text.file.name)
-    return lowest, highest
+    if 20 * several > len(labels):
+        raise InputError(f"{text.file.name} has several labels on a row; multi-label data cannot be learned")
+    return lowest, highest, labels
 
 
 @dataclass(frozen=True)
 class _LibsvmPart:
-    text: Text
+    text: TextFile
     extent: Extent
     width: int
     first_index: int
     labelled: bool
-    screen: Screen
 
-    def tables(self) -> Iterator[Table]:
-        return self.screen.tables(self._rows(), first=self.extent.start == 0)
-
-    def _rows(self) -> Iterator[Rows]:
-        numbers, step = (
-            LineNumbers(self.text, self.extent, eager=self.screen.skip),
-            table_rows(8 * self.width),
-        )
-        for offset, block in self.text.blocks(self.extent, _BLOCK_BYTES):
-            first_line, lines = numbers.at(offset, block), _data_lines(block)
-            for start in range(0, len(lines), step):
-                places, some = zip(*lines[start : start + step], strict=True)
-                X, y = np.zeros((len(some), self.width)), np.zeros(len(some))
-                faults: dict[int, str] = {}
-                self._fill(some, X, y, faults, 0)
-                yield Rows(X, y if self.labelled else None, partial(self._place, first_line, places), faults)
-
-    def _fill(self, lines: Sequence[bytes], X: Array, y: Array, faults: dict[int, str], first: int) -> None:
-        """Parse into X and y. scikit-learn's errors name no line, so bad ones are found by halving."""
+    def __call__(self) -> Iterator[RawBlock]:
+        from scipy.sparse import csr_array, vstack
         from sklearn.datasets import load_svmlight_file
 
-        try:
-            rows, found = load_svmlight_file(
-                io.BytesIO(b"\n".join(lines)), n_features=self.width, zero_based=self.first_index == 0
+        load = partial(load_svmlight_file, n_features=self.width, zero_based=self.first_index == 0)
+        step = table_rows(8 * self.width)  # so that a table is small even when it is made dense
+        for block in self.text.blocks(self.extent, quoted=False):
+            lines, runs, faults, count = _data_lines(block), [], {}, 0
+            for run in parse_runs(list(lines.values()), lambda data: load(io.BytesIO(data))) if lines else ():
+                if isinstance(run, ValueError):
+                    beyond = f"an index lies beyond the {self.width} features"
+                    faults[count] = beyond if "n_features" in str(run) else f"not LIBSVM ({run})"
+                runs.append((csr_array((1, self.width)), np.zeros(1)) if isinstance(run, ValueError) else run)
+                count += len(runs[-1][1])
+            if not runs:
+                continue
+            X, y, places = (
+                csr_array(vstack([X for X, _ in runs])),
+                np.concatenate([y for _, y in runs]),
+                list(lines),
             )
-        except (ValueError, OverflowError) as error:
-            if len(lines) == 1:
-                beyond = f"an index lies beyond the {self.width} features"
-                faults[first] = beyond if "n_features" in str(error) else f"not LIBSVM ({str(error)[:100]})"
-                return
-            half = len(lines) // 2
-            self._fill(lines[:half], X, y, faults, first)
-            self._fill(lines[half:], X, y, faults, first + half)
-        else:
-            rows.toarray(out=X[first : first + len(lines)])
-            y[first : first + len(lines)] = found
-
-    def _place(self, first_line: Callable[[], int], places: Sequence[int], row: int) -> str:
-        return f"{self.screen.name}, line {first_line() + places[row]}"
+            for start in range(0, count, step):
+                rows = slice(start, start + step)
+                own = {row - start: fault for row, fault in faults.items() if start <= row < rows.stop}
+                yield RawBlock(X[rows], y[rows] if self.labelled else None, block.places(places[rows]), own)
 
 
-def read_libsvm(text: Text, options: ReadOptions, expected: Expected) -> Reading:
+def read_libsvm(text: TextFile, options: ReadOptions, expected: Expected) -> Reading:
     name, skip = text.file.name, options.on_error == "skip"
-    lowest, highest = _index_range(text)
+    lowest, highest, labels = _inspect(text)
     first = 0 if is_counting(expected.feature_names or ()) else lowest
     first = first if options.first_index is None else options.first_index
     needed = highest + 1 - first
-    stated = options.n_features or (int(np.prod(options.shape)) if options.shape else None)
-    width = stated or max(needed, expected.n_features or 0)
+    width = options.n_features or (
+        math.prod(options.shape) if options.shape else max(needed, expected.n_features or 0)
+    )
     check_features(width, name)
     if needed > width and not skip:
         raise InputError(f"{name} has the index {highest}, which lies beyond {width} features")
-    notes = []
-    if options.first_index is None and (first == 0 or needed < width):
-        notes.append(f"indices count from {first} (--first-index chooses)")
-    labels_from = (
-        "the start of each line"
-        if expected.labels == "read" and options.label_column != "none" and not options.labels
-        else None
+    doubtful = options.first_index is None and (first == 0 or needed < width)
+    notes = (f"indices count from {first} (--first-index chooses)",) * doubtful
+    source = None if options.label_column == "none" or options.labels else "the start of each line"
+    plan = LabelPlan.choose(source, [np.array(labels)], options, expected)
+    blocks = (
+        _LibsvmPart(text, extent, width, first, bool(plan.task)) for extent in text.extents(Extent(), skip)
     )
-    screen = Screen(name, skip, labels_from, expected.classes or (), range(first, first + width))
     parts = tuple(
-        _LibsvmPart(text, extent, width, first, labels_from is not None, screen)
-        for extent in text.extents(0, 1, count_lines=skip)
+        ScreenedPart(some, name, options.on_error, plan, range(first, first + width)) for some in blocks
     )
     # The names let a model remember that indices start at 0, which a later file may not show.
     names = tuple(map(str, range(width))) if first == 0 and expected.n_features is None else None
-    return Reading(name, "LIBSVM", width, parts, labels_from, names, notes=tuple(notes))
+    return plan.describe(Reading(name, "LIBSVM", width, parts, None, names, notes=notes, sparse=True))
 
 
 def shared_options(readings: Sequence[Reading], options: ReadOptions) -> ReadOptions | None:
-    """Options under which several LIBSVM files agree, since each shows only the indices that it uses.
-
-    None if they agree already.
-    """
-    parts = [part for reading in readings if isinstance(part := reading.parts[0], _LibsvmPart)]
+    """Options under which LIBSVM files agree, since each shows only its own indices. None if they do."""
+    parts = [
+        part
+        for reading in readings
+        if isinstance(part := getattr(reading.parts[0], "blocks", None), _LibsvmPart)
+    ]
     if len({(part.width, part.first_index) for part in parts}) == 1:
         return None
     first = min(part.first_index for part in parts)

@@ -4,42 +4,36 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from glob import escape, glob, has_magic
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import MODEL_FILE, kind_of
-from rvfldl_dask.storage._readers.files import (
-    COMPRESSION_SUFFIXES,
-    ZARR_MARKERS,
-    blame,
-    filesystem,
-    is_remote,
-    is_zarr,
-    shown,
-)
+from rvfldl_dask.storage._readers.files import ZARR_MARKERS, File, error_context, is_remote, is_zarr, shown
 from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.table_formats import open_parquet_file
 from rvfldl_dask.storage._readers.types import NOTHING_EXPECTED, Expected, Skipped
 from rvfldl_dask.storage._readers.words import listed, split_of_path
 
 _IMAGES = (".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _DATA = re.compile(
-    r"(\.(csv|tsv|tab|psv|txt|dat|data|parquet|pq|libsvm|svm|svmlight|npy|npz|idx\d?|h5|hdf5?|mat|zarr)|[.-]ubyte)$"
+    r"(\.(csv|tsv|tab|psv|txt|dat|data|parquet|pq|libsvm|svm|svmlight|npy|npz|idx\d?|h5|hdf5?|mat|zarr"
+    r"|jsonl|ndjson|arff|xls[xmb]?|ods)|[.-]ubyte|^part-.*\.json)$"
 )
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|copying|notes?|changelog)(\.txt)?$|.*\.(md|rst|pdf|names|json|toml|log)$"
+    r"(readme|licen[cs]e|copying|notes?|changelog)(\.txt)?$|(?!part-).*\.(md|rst|pdf|names|json|toml|log)$"
 )
-_SYSTEM_NAMES = (
-    "__MACOSX",
-    "Thumbs.db",
-    "desktop.ini",
-    "_SUCCESS",
-    "_metadata",
-    "_common_metadata",
-    "_temporary",
+_SYSTEM_NAME = re.compile(
+    r"(\.|~\$|_(started|committed)_).*|__MACOSX|Thumbs\.db|desktop\.ini|_SUCCESS|_delta_log|(_common)?_metadata|_temporary"
 )
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _OWN_NAMES = {"manifests", "states", MODEL_FILE}
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".crdownload", ".filepart", "~")
 _OTHER_SPLIT = "another split (--split chooses)"
@@ -55,12 +49,14 @@ class Unit:
     """What becomes one batch: a file, a zarr array or group, or a folder of images.
 
     `name` is its full address and `files` are all that it is read from, the `labels` file included.
+    `partition_keys` are those of the folders such as `month=3` between the source and the file.
     """
 
     name: str
     files: tuple[str, ...]
     labels: str | None = None
     images: bool = False
+    partition_keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,58 +65,67 @@ class Listing:
     skipped: list[Skipped]
 
 
+def partitions_of(path: str) -> dict[str, str]:
+    """The keys and values of Hive's partition folders. A null is empty."""
+    found = re.findall(r"(?:^|(?<=/))([^/=]+)=([^/]*)/", path.partition("?")[0].replace(os.sep, "/"))
+    return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in found}
+
+
 def _absolute(source: str | os.PathLike[str]) -> str:
     url = os.fspath(source).removeprefix("file://")
     if not url:
         raise InputError("the source's name is empty")
+    if is_remote(url):
+        import fsspec
+
+        try:
+            fsspec.get_filesystem_class(url.partition("://")[0].rpartition("::")[2])
+        except (ImportError, ValueError) as error:
+            raise InputError(f"cannot open {shown(url)}: {error}") from None
     return url.rstrip("/") if is_remote(url) else os.path.abspath(Path(url).expanduser())  # noqa: PTH100
 
 
 def _walk(folder: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
     """The files below a folder. A zarr array or group, a store, a model or a hidden folder counts as one."""
     if is_remote(folder):
-        fs, path = filesystem(folder)
-        fs.invalidate_cache()
-        entries = [
-            (item["name"].rstrip("/"), item["type"] == "directory") for item in fs.ls(path, detail=True)
-        ]
-        entries = [(posixpath.basename(name), inner) for name, inner in entries if name != path.rstrip("/")]
+        items = locate(folder).request("list", lambda system, path: system.ls(path, detail=True))
+        entries = [(item["name"].rstrip("/"), item["type"] == "directory") for item in items]
+        entries = [(posixpath.basename(name), inner) for name, inner in entries if not folder.endswith(name)]
     else:
         real = Path(folder).resolve()
         if real in above:  # a link back up
             return
         above = (*above, real)
-        with os.scandir(folder) as items:
-            entries = [(item.name, item.is_dir()) for item in items]
+        with os.scandir(folder) as found:
+            entries = [(item.name, item.is_dir()) for item in found]
     names = {name for name, _ in entries}
     if names & set(ZARR_MARKERS) or (names & _OWN_NAMES and kind_of(folder)):
         yield folder
         return
     for name, inner in entries:
         url = posixpath.join(folder, name)
-        yield from _walk(url, above) if inner and not _is_hidden(name) else [url]
+        yield from _walk(url, above) if inner and not _SYSTEM_NAME.fullmatch(name) else [url]
 
 
 def _is_folder(url: str) -> bool:
     # To fsspec, every web address that answers is a folder.
-    if url.startswith(("http://", "https://")):
-        return False
-    fs, path = filesystem(url)
-    return fs.isdir(path)
+    return not url.startswith(("http://", "https://")) and not locate(url).is_file() and locate(url).exists()
 
 
 def _exists(url: str) -> bool:
-    fs, path = filesystem(url)
-    fs.invalidate_cache()
-    return fs.exists(path) or is_zarr(url)
+    return locate(url).exists() or is_zarr(url)
 
 
 def _matches(pattern: str) -> list[str]:
-    if not is_remote(pattern):
-        return glob(pattern, recursive=True)  # noqa: PTH207  (pathlib takes no absolute patterns)
-    fs, path = filesystem(pattern)
-    prefix = pattern.removesuffix(path) if pattern.endswith(path) else None
-    return [fs.unstrip_protocol(found) if prefix is None else prefix + found for found in fs.glob(path)]
+    def matches(system: Any, path: str) -> list[str]:
+        prefix = pattern.removesuffix(path) if pattern.endswith(path) else None
+        return [
+            system.unstrip_protocol(found) if prefix is None else prefix + found
+            for found in system.glob(path)
+        ]
+
+    # pathlib takes no absolute patterns.
+    return locate(pattern).request("list", matches) if is_remote(pattern) else glob(pattern, recursive=True)  # noqa: PTH207
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ def _find(source: str) -> _Found:
             raise InputError(f"{source} is a pipe or device, and a source is read twice; save it to a file")
         return _Found(posixpath.dirname(source), [source])
     if not has_magic(source) or (source.startswith("http") and "*" not in source):
-        raise InputError(f"{shown(source)} does not exist" + ", or cannot be reached" * is_remote(source))
+        raise InputError(f"{shown(source)} does not exist")
     root = source
     while has_magic(root) and not _exists(root):
         root = posixpath.dirname(root)
@@ -151,10 +156,6 @@ def _find(source: str) -> _Found:
     return _Found(root, sorted(urls), tuple(sorted(folders)))
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "~$")) or name in _SYSTEM_NAMES
-
-
 def _relative(url: str, root: str) -> str:
     return url[len(root) :].lstrip("/")
 
@@ -162,15 +163,33 @@ def _relative(url: str, root: str) -> str:
 def _bare(url: str) -> str:
     """A file's name in lower case, without a suffix for compression."""
     name = posixpath.basename(url).lower()
-    return name.rpartition(".")[0] if name.endswith(COMPRESSION_SUFFIXES) else name
+    return name.rpartition(".")[0] if name.endswith(_COMPRESSED) else name
+
+
+def _is_empty_part(url: str) -> bool:
+    """Spark and Dask write a file for each partition, even for one without rows."""
+    if _is_folder(url) or (locate(url).size() or 0) > 2**16:
+        return False
+    with suppress(InputError), File.inspected(url) as file:
+        if (start := file.head(2**16)).startswith(b"PAR1"):
+            with open_parquet_file(file) as source:
+                return not source.metadata.num_rows
+        return (
+            re.fullmatch(rb"([^\W\d][\w .]*([,;\t][^\W\d][\w .]*)+)?\s*", start) is not None
+        )  # a header at most
+    return False
 
 
 def _why_not(url: str, root: str, options: ReadOptions) -> str | None:
     name, relative = posixpath.basename(url), _relative(url, root)
     if any(fnmatch(text, pattern) for pattern in options.exclude for text in (name, relative)):
         return "excluded"
-    if _is_hidden(name):
+    if _SYSTEM_NAME.fullmatch(name):
         return "a hidden or system file"
+    if re.match(r"(sample|gender)_?submission\.", name.lower()):
+        return "a contest's sample of answers, going by its name"
+    if re.match(r"part[-.]\d", name) and _is_empty_part(url):
+        return "a part without rows"
     if not name.lower().endswith(_IMAGES) and _is_folder(url) and (kind := kind_of(url)):
         return f"a {kind}"
     return "still being written, going by its name" if name.lower().endswith(_UNFINISHED) else None
@@ -214,8 +233,10 @@ def _labelled(unit: Unit, labels: str) -> Unit:
 def _files_of(url: str) -> tuple[str, ...]:
     if not _is_folder(url):
         return (url,)
-    fs, path = filesystem(url)
-    return tuple(url + name[len(path.rstrip("/")) :] for name in sorted(fs.find(path)))
+    names = locate(url).request(
+        "list", lambda system, path: [name[len(path) :] for name in system.find(path)]
+    )
+    return tuple(url + name for name in sorted(names))
 
 
 def _image_units(
@@ -242,6 +263,16 @@ def _data_files(urls: list[str], source: str) -> list[str]:
 def _choose(source: str, labels: list[str], options: ReadOptions, expected: Expected) -> Listing:
     found, split = _find(source), options.split or expected.split
     urls, reasons = found.urls, {}
+    logs = (
+        []
+        if urls == [source]
+        else [*urls, *(f"{found.root}/{log}" for log in _VERSIONED if (locate(found.root) / log).exists())]
+    )
+    for folder, log in (posixpath.split(url) for url in logs if posixpath.basename(url) in _VERSIONED):
+        raise InputError(
+            f"{shown(folder)} is a {_VERSIONED[log]} table, whose files include removed rows; "
+            "export its current rows as Parquet"
+        )
     if urls != [source]:
         reasons = {url: reason for url in urls if (reason := _why_not(url, found.root, options))}
         urls = [url for url in urls if url not in reasons and url not in labels]
@@ -258,7 +289,8 @@ def _choose(source: str, labels: list[str], options: ReadOptions, expected: Expe
         reasons |= dict.fromkeys(set(urls) - set(data), "not a data file, going by its name")
         if found.root == source:
             reasons |= dict.fromkeys(_other_splits(source, data, split), _OTHER_SPLIT)
-        units = [Unit(url, _files_of(url)) for url in data if url not in reasons]
+        keys = {url: tuple(partitions_of(_relative(url, found.root))) for url in data if url not in reasons}
+        units = [Unit(url, _files_of(url), partition_keys=keys[url]) for url in keys]
     return Listing(units, [Skipped(shown(url), reasons[url]) for url in sorted(reasons)])
 
 
@@ -285,7 +317,7 @@ def list_units(
 ) -> Listing:
     """The source's units, sorted by name, and the files that were passed over. No data is read."""
     source = _absolute(source)
-    with blame(shown(source)):
+    with error_context(shown(source)):
         labels = [] if options.labels is None else _find(_absolute(options.labels)).urls
         listing = _choose(source, labels, options, expected)
         if not listing.units:

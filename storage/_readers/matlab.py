@@ -24,15 +24,13 @@ def _cell(value: Any, name: str) -> str:
 
 def _load(file: File, path: tuple[str, ...], n_bytes: int) -> Any:
     check_whole(n_bytes, f"{file.name}: {path[0]}", "save it with -v7.3")
-    with file.open_random() as stream:
+    with file.open_random(local=True) as stream:
         value = io.loadmat(stream, variable_names=[path[0]])[path[0]]
     for field in path[1:]:
         value = value[field].item()
-    if hasattr(value, "check_format"):
-        value.check_format()
-    elif value.dtype.kind == "U":
+    if value.dtype.kind == "U":
         return np.char.rstrip(value)  # the rows of a char matrix are padded
-    elif value.dtype.kind == "O":
+    if value.dtype.kind == "O":
         return np.array([_cell(item, file.name) for item in value.ravel()], dtype=object).reshape(value.shape)
     return value
 
@@ -44,13 +42,14 @@ def _fields(file: File, path: tuple[str, ...], struct: Any) -> dict[str, StoredA
         if value.dtype.names and value.size == 1:
             arrays |= _fields(file, inner, value)
         else:
-            arrays["/".join(inner)] = WholeArray(value.shape, value.dtype, partial(_load, file, inner, 0))
+            load = partial(_load, file, inner, 8 * sum(value.shape))
+            arrays["/".join(inner)] = WholeArray(value.shape, value.dtype, load, hasattr(value, "tocsr"))
     return arrays
 
 
 def matlab_arrays(file: File) -> dict[str, StoredArray]:
     """Every variable, and the fields of a struct as `struct/field`."""
-    with file.open_random() as stream:
+    with file.open_random(local=True) as stream:
         variables = io.whosmat(stream)
     arrays: dict[str, StoredArray] = {}
     for key, shape, kind in variables:
@@ -58,6 +57,8 @@ def matlab_arrays(file: File) -> dict[str, StoredArray]:
             arrays |= _fields(file, (key,), _load(file, (key,), 0))
         elif not key.startswith("__"):
             dtype = np.dtype(kind if "int" in kind else _DTYPES.get(kind, "V1"))
-            n_bytes = 0 if kind == "sparse" else math.prod(shape) * dtype.itemsize
-            arrays[key] = WholeArray(tuple(shape), dtype, partial(_load, file, (key,), n_bytes))
+            n_bytes = 8 * sum(shape) if kind == "sparse" else math.prod(shape) * dtype.itemsize
+            arrays[key] = WholeArray(
+                tuple(shape), dtype, partial(_load, file, (key,), n_bytes), kind == "sparse"
+            )
     return arrays

@@ -1,47 +1,73 @@
 """Open units, and see that they agree with each other and with the store or model that they are for."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._readers.arrays import read_arrays
-from rvfldl_dask.storage._readers.files import File, blame, shown
-from rvfldl_dask.storage._readers.formats import find_arrays, read_table
+from rvfldl_dask.storage._readers.files import error_context, shown
+from rvfldl_dask.storage._readers.formats import inspected, open_text
 from rvfldl_dask.storage._readers.label_files import by_columns, open_labels, with_labels
-from rvfldl_dask.storage._readers.libsvm import shared_options
-from rvfldl_dask.storage._readers.listing import Unit
+from rvfldl_dask.storage._readers.libsvm import read_libsvm, shared_options
+from rvfldl_dask.storage._readers.listing import Unit, partitions_of
 from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.stored import Container
+from rvfldl_dask.storage._readers.tables import TableFile, read_table, with_partitions
+from rvfldl_dask.storage._readers.text import TextFile
 from rvfldl_dask.storage._readers.types import NOTHING_EXPECTED, Expected, Reading
 from rvfldl_dask.storage._readers.words import is_counting
 
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+Levels = Mapping[str, Sequence[str]]
 
 
-def _read(unit: Unit, options: ReadOptions, expected: Expected) -> Reading:
+def _read_rows(
+    found: TableFile | TextFile, unit: Unit, levels: Levels, options: ReadOptions, expected: Expected
+) -> Reading:
+    table = open_text(found, options, expected.classes or ()) if isinstance(found, TextFile) else found
+    if table is None:
+        assert isinstance(found, TextFile)
+        return read_libsvm(found, options, expected)
+    # A store or model takes just the keys that it has, wherever in the path they stand.
+    named = {*(expected.feature_names or ()), *(expected.target_names or ()), *expected.id_columns}
+    named |= {str(name) for name in (expected.label_column, options.label_column, *options.id_columns)}
+    named |= set(unit.partition_keys if expected.n_features is None else ())
+    own = {key: [value, *levels[key]] for key, value in partitions_of(unit.name).items() if key in named}
+    return read_table(with_partitions(table, own), options, expected)
+
+
+def _read(unit: Unit, levels: Levels, options: ReadOptions, expected: Expected) -> Reading:
     if unit.images:
         from rvfldl_dask.storage._readers.images import read_images
 
-        return read_images(unit.name, unit.files, options, expected)
+        with error_context(shown(unit.name)):
+            return read_images(unit.name, unit.files, options, expected)
     y = None if unit.labels is None else open_labels(unit.labels, options)
-    found = find_arrays(unit.name)
-    if not isinstance(found, File):
-        return read_arrays(shown(unit.name), *found, y, options, expected)
-    if options.samples_in == "columns":
-        table = read_table(found, replace(options, label_column="none"), NOTHING_EXPECTED)
-        return by_columns(table, y, options, expected)
-    reading = read_table(found, options, expected)
-    return (
-        reading if y is None or expected.labels == "ignored" else with_labels(reading, y, options, expected)
-    )
+    with inspected(unit.name, options) as found:
+        if isinstance(found, Container):
+            return read_arrays(shown(unit.name), found, y, options, expected)
+        if options.samples_in == "columns":
+            table = _read_rows(found, unit, levels, replace(options, label_column="none"), NOTHING_EXPECTED)
+            return by_columns(table, y, options, expected)
+        reading = _read_rows(found, unit, levels, options, expected)
+        return (
+            reading
+            if y is None or expected.labels == "ignored"
+            else with_labels(reading, y, options, expected)
+        )
 
 
-def _open(options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
-    with blame(shown(unit.name)):
-        reading = _read(unit, options, expected)
-    reading = replace(reading, task="classification" if reading.labels_from else None)
+def _open(levels: Levels, options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
+    reading = _read(unit, levels, options, expected)
+    if (options.id_columns and not reading.id_columns) or (
+        options.categorical and expected.n_features is None and not reading.column_kinds
+    ):
+        raise InputError(
+            f"{reading.name}: --id-column and --categorical name columns among a table's features"
+        )
     if options.shape is None:
         return reading
     if math.prod(options.shape) != reading.n_features:
@@ -55,15 +81,23 @@ def _open(options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
 
 def _learn(expected: Expected, reading: Reading) -> Expected:
     """What later units must match, once this one has been seen."""
+    expected = replace(
+        expected,
+        task=expected.task or reading.task,
+        target_names=expected.target_names or reading.target_names,
+    )
     if expected.n_features is not None:
         return expected
-    return replace(
-        expected,
-        n_features=reading.n_features,
-        feature_names=reading.feature_names,
-        image_shape=reading.image_shape,
-        owner=reading.name,
+    shared = (
+        "n_features",
+        "feature_names",
+        "image_shape",
+        "column_kinds",
+        "label_column",
+        "id_columns",
+        "empty_columns",
     )
+    return replace(expected, owner=reading.name, **{name: getattr(reading, name) for name in shared})
 
 
 def _check(readings: Sequence[Reading], expected: Expected) -> None:
@@ -74,6 +108,10 @@ def _check(readings: Sequence[Reading], expected: Expected) -> None:
             raise InputError(
                 f"{reading.name} has {reading.n_features:,} features, "
                 f"and {expected.owner} has {expected.n_features:,}"
+            )
+        if expected.column_kinds and not reading.column_kinds:
+            raise InputError(
+                f"{reading.name} holds only numbers, and {expected.owner} has categories or times"
             )
         shapes = [shape[:2] for shape in (reading.image_shape, expected.image_shape) if shape]
         if len(set(shapes)) > 1:
@@ -94,14 +132,18 @@ def open_units(
 ) -> list[Reading]:
     """Work out what each unit holds. All come back with the same columns in the same order.
 
+    Their kinds differ only where a column is empty in the first.
+
     `run(function, items)` maps in order; it lets a cluster open many files at once.
     """
     if not units:
         return []
-    run = run or map
-    first = _open(options, expected, units[0])
+    run, levels = run or map, dict[str, list[str]]()
+    for key, value in dict.fromkeys(item for unit in units for item in partitions_of(unit.name).items()):
+        levels.setdefault(key, []).append(value)
+    first = _open(levels, options, expected, units[0])
     settled = _learn(expected, first)
-    readings = [first, *(run(partial(_open, options, settled), units[1:]) if units[1:] else ())]
+    readings = [first, *(run(partial(_open, levels, options, settled), units[1:]) if units[1:] else ())]
     if len(units) > 1 and all(reading.format == "LIBSVM" for reading in readings) and options.labels is None:
         shared = shared_options(readings, options)
         if shared is not None:

@@ -21,7 +21,8 @@ class ReadOptions:
     Attributes
     ----------
     labels : file that holds the labels, when the source does not
-    label_column : name or index (from 0; -1 is the last) of a table's label column, or "none"
+    label_column : name or index (from 0; -1 is the last) of a table's label column, or "none"; for
+        several, a pattern, a range, or names with commas between
     ignore_columns : names or indices of columns that are not features
     x_key, y_key : which arrays of a container are the samples and the labels; y_key may be "none"
     split : which pair to take from a container that has a training and a test pair
@@ -35,6 +36,7 @@ class ReadOptions:
     task : whether the labels are classes or numeric targets
     id_columns : columns that are no features, and are kept as they are to go with the predictions
     categorical : columns that are categories, whatever they look like
+    day_first : whether 01/02/2024 is in February
     """
 
     labels: str | None = None
@@ -57,6 +59,7 @@ class ReadOptions:
     task: Literal["classification", "regression"] | None = None
     id_columns: tuple[str | int, ...] = ()
     categorical: tuple[str | int, ...] = ()
+    day_first: bool | None = None
 
     def __post_init__(self) -> None:
         self._check_choices()
@@ -65,6 +68,8 @@ class ReadOptions:
         for name in ("ignore_columns", "exclude", "id_columns", "categorical"):
             items = getattr(self, name)
             object.__setattr__(self, name, (items,) if isinstance(items, str | int) else tuple(items))
+        if isinstance(self.label_column, list | tuple):
+            object.__setattr__(self, "label_column", ",".join(map(str, self.label_column)))
         object.__setattr__(self, "image_shape", _parse_shape(self.image_shape))
         if self.delimiter is not None:
             object.__setattr__(self, "delimiter", _parse_delimiter(self.delimiter))

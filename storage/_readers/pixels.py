@@ -1,19 +1,27 @@
-"""Decode one image file into pixels on a scale of 0 to 255."""
+"""Decode image files into pixels on a scale of 0 to 255."""
 
-from collections.abc import Iterator
+import io
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._readers.files import File, is_system_fault
-from rvfldl_dask.storage._readers.limits import MAX_PIXELS
-from rvfldl_dask.storage._readers.types import Array
+from rvfldl_dask._errors import InputError, StorageError
+from rvfldl_dask.storage._files import MissingError, locate
+from rvfldl_dask.storage._readers.files import shown
+from rvfldl_dask.storage._readers.limits import MAX_FEATURES, MAX_PIXELS
+from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.types import Array, Expected
 
 # Named so that no file, whatever it holds, reaches a decoder that starts another program.
 _FORMATS = ("PNG", "JPEG", "PPM", "TIFF", "BMP", "GIF", "WEBP")
 _GREY_MODES = ("1", "L", "LA", "I", "F")
+_SAMPLE_IMAGES = 32
+
+ImageFile = str | io.BytesIO  # an address, or the content
 
 
 class BadImage(InputError):
@@ -21,24 +29,25 @@ class BadImage(InputError):
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[Image.Image]:
+def _opened(file: ImageFile) -> Iterator[Image.Image]:
     too_large = f"more pixels than the limit of {MAX_PIXELS:,}"
     try:
-        with File(url, url, size=0).open() as stream, Image.open(stream, formats=_FORMATS) as image:
+        stream = io.BytesIO(locate(file).read()) if isinstance(file, str) else file
+        with Image.open(stream, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise BadImage(f"{image.height} x {image.width} is {too_large}")
             if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
                 raise BadImage("the file has several frames; save each as a file")
             yield image
-    except (BadImage, MemoryError):
+    except MissingError:
+        raise BadImage("the file does not exist") from None
+    except (BadImage, MemoryError, StorageError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise BadImage(f"the image has {too_large}") from None
     except Image.UnidentifiedImageError:
         raise BadImage("the image is corrupt, or the file is not an image") from None
     except Exception as error:
-        if is_system_fault(error) and not isinstance(error, FileNotFoundError):
-            raise
         raise BadImage(f"the image is corrupt ({error})") from None
 
 
@@ -66,17 +75,60 @@ def _has_colour(image: Image.Image) -> bool:
     return bool((pixels[..., :1] != pixels[..., 1:]).any())
 
 
-def inspect(url: str) -> tuple[tuple[int, int], bool, bool]:
-    """An image's height and width, whether it is stored in colour, and whether it shows any."""
-    with _opened(url) as stored:
-        image = _upright(stored)
-        return (image.height, image.width), image.mode == "RGB", _has_colour(image)
+def _usual_shape(name: str, files: Sequence[ImageFile]) -> tuple[int, ...]:
+    """The commonest size in a sample, in colour if all are stored so or any shows colour."""
+    found, faults = [], []
+    for file in files[:: -(-len(files) // _SAMPLE_IMAGES)]:
+        try:
+            with _opened(file) as stored:
+                image = _upright(stored)
+            found.append(((image.height, image.width), image.mode == "RGB", _has_colour(image)))
+        except BadImage as error:
+            faults.append(f"{shown(file) if isinstance(file, str) else name}: {error}")
+        if len(found) == 3 and min(math.prod(size) for size, *_ in found) > MAX_FEATURES:
+            break
+    if not found:
+        raise InputError(faults[0])
+    sizes, in_colour, coloured = zip(*found, strict=True)
+    shape = (*Counter(sizes).most_common(1)[0][0], *((3,) if all(in_colour) or any(coloured) else ()))
+    if math.prod(shape) > MAX_FEATURES:
+        raise InputError(
+            f"{name}: images of {' x '.join(map(str, shape))} have more features than the limit of "
+            f"{MAX_FEATURES:,}; resize them with --image-shape HxW or HxWx3"
+        )
+    return shape
 
 
-def decode(url: str, shape: tuple[int, ...], resize: bool) -> Array:
+def choose_shape(
+    name: str, files: Sequence[ImageFile], options: ReadOptions, expected: Expected
+) -> tuple[tuple[int, ...], bool]:
+    """The shape to deliver, and whether to resize to it."""
+    shape = options.shape or expected.image_shape or _usual_shape(name, files)
+    if shape[2:] not in ((), (1,), (3,)):
+        raise InputError(f"{name}: image files give 1 or 3 channels, not {shape[2]}")
+    return shape, options.shape is not None or (expected.adapt and expected.image_shape is not None)
+
+
+def decode_all(
+    files: Sequence[ImageFile], shape: tuple[int, ...], resize: bool
+) -> tuple[Array, dict[int, str]]:
+    """A row for each image, and the faults of those that cannot be used."""
+    X, faults = np.zeros((len(files), math.prod(shape)), np.uint8), {}
+    for row, file in enumerate(files):
+        try:
+            pixels = _decode(file, shape, resize)
+        except BadImage as error:
+            faults[row] = str(error)
+        else:
+            X = X.astype(np.result_type(X, pixels), copy=False)
+            X[row] = pixels
+    return X, faults
+
+
+def _decode(file: ImageFile, shape: tuple[int, ...], resize: bool) -> Array:
     """The pixels as one row. Without `resize`, an image that `shape` cannot hold is refused."""
     colour = shape[2:] == (3,)
-    with _opened(url) as stored:
+    with _opened(file) as stored:
         image = _upright(stored)
     if not resize and (image.height, image.width) != shape[:2]:
         raise BadImage(

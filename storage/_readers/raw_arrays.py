@@ -21,7 +21,7 @@ IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 @dataclass(frozen=True)
-class RawArray:
+class RawArray(StoredArray):
     file: File
     offset: int
     shape: tuple[int, ...]
@@ -30,7 +30,7 @@ class RawArray:
     chunks = None
 
     @property
-    def seekable(self) -> bool:
+    def seekable(self) -> bool:  # type: ignore[override]
         return self.file.seekable
 
     @contextmanager
@@ -41,7 +41,7 @@ class RawArray:
                 "which are never loaded; save numbers, or text as an array of str (`y.astype(str)`)"
             )
         if (axis == 0) != self.fortran or is_vector(self.shape):
-            with self.file.open_random() if self.seekable else self.file.open(self.offset) as stream:
+            with self.file.open(buffer=2**16) as stream:
                 yield partial(self._read_along, stream, axis)
         else:
             with self.file.open_random(local=True) as stream:
@@ -62,8 +62,7 @@ class RawArray:
 
     def _read_along(self, stream: IO[bytes], axis: int, start: int, stop: int) -> Array:
         rows = np.empty((stop - start, math.prod(self._sample_shape(axis))), self.dtype)
-        if self.seekable:
-            stream.seek(self.offset + start * rows[0].nbytes)
+        stream.seek(self.offset + start * rows[0].nbytes)
         self._fill(stream, rows)
         # Reading to the end also makes gzip and zip compare their checksums.
         if stop == self.shape[axis] and stream.read(1):
@@ -84,21 +83,20 @@ def _complete(array: RawArray) -> RawArray:
     needed = array.offset + math.prod(array.shape) * array.dtype.itemsize
     if min(array.shape, default=0) < 0:
         raise ValueError("its header gives a negative size")
-    if array.seekable and not array.dtype.hasobject and needed > (array.file.size or 0):
+    if array.seekable and not array.dtype.hasobject and needed > array.file.size:
         raise EOFError(f"it has {array.file.size:,} bytes, and its header promises {needed:,}")
     return array
 
 
 def npy_array(file: File) -> RawArray:
-    with file.open() as stream:
+    with file.open(buffer=2**12) as stream:
         old = npy.read_magic(stream) == (1, 0)
         shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
-    length = int.from_bytes(file.head(12)[8 : 10 if old else 12], "little")
-    return _complete(RawArray(file, length + (10 if old else 12), shape, dtype, fortran))
+        return _complete(RawArray(file, stream.tell(), shape, dtype, fortran))
 
 
 def idx_array(file: File) -> RawArray:
-    with file.open() as stream:
+    with file.open(buffer=2**12) as stream:
         _, code, n_axes = struct.unpack(">HBB", stream.read(4))
         shape = struct.unpack(f">{n_axes}I", stream.read(4 * n_axes))
     return _complete(RawArray(file, 4 + 4 * n_axes, shape, np.dtype(IDX_DTYPES[code])))
@@ -110,17 +108,14 @@ def npz_arrays(file: File) -> dict[str, StoredArray]:
     if not {"format", "shape", "data"} <= arrays.keys():
         return dict(arrays)
     size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
-    check_whole(size, f"{file.name}: a sparse matrix", "save it in several files")
     with arrays["shape"].open(0) as read:
         shape = tuple(read(0, 2).tolist())
-    return {"X": WholeArray(shape, arrays["data"].dtype, partial(_load_sparse, file))}
+    check_whole(size + 8 * sum(shape), f"{file.name}: a sparse matrix", "save it in several files")
+    return {"X": WholeArray(shape, arrays["data"].dtype, partial(_load_sparse, file), sparse=True)}
 
 
 def _load_sparse(file: File) -> Any:
     from scipy.sparse import load_npz
 
     with file.open_random() as stream:
-        matrix = load_npz(stream)
-    if hasattr(matrix, "check_format"):
-        matrix.check_format()
-    return matrix
+        return load_npz(stream)

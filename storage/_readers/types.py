@@ -7,11 +7,9 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from rvfldl_dask.storage._columns import ColumnKind, conformed_matrix
+from rvfldl_dask.storage._columns import Array, ColumnKind, conformed_matrix
 
-Array = NDArray[Any]
 TaskName = Literal["classification", "regression"]
 
 
@@ -31,6 +29,7 @@ class Expected:
     column_kinds : its columns' kinds; None, where `n_features` is known, means that all are numbers
     label_column, target_names : the columns that it took its classes or its numeric targets from
     task, id_columns : its task, and the names of its ID columns
+    empty_columns : the features that have had no value yet, so that their kinds are open
     """
 
     n_features: int | None = None
@@ -46,6 +45,7 @@ class Expected:
     task: TaskName | None = None
     target_names: tuple[str, ...] | None = None
     id_columns: tuple[str, ...] = ()
+    empty_columns: tuple[str, ...] = ()
 
 
 NOTHING_EXPECTED = Expected()
@@ -135,6 +135,7 @@ class Reading:
     target_names: tuple[str, ...] | None = None
     id_columns: tuple[str, ...] = ()
     sparse: bool = False
+    empty_columns: tuple[str, ...] = ()
 
     def tables(self) -> Iterator[Table]:
         """All parts' tables, one after another."""

@@ -4,22 +4,8 @@ import re
 from collections.abc import Sequence
 
 SAMPLE_WORDS = frozenset(
-    {
-        "x",
-        "data",
-        "dat",
-        "fea",
-        "feat",
-        "feats",
-        "features",
-        "images",
-        "image",
-        "imgs",
-        "samples",
-        "inputs",
-        "arr0",
-    }
-)
+    {"x", "data", "dat", "fea", "feat", "feats", "features", "images", "image", "imgs", "samples"}
+) | {"inputs", "arr0"}
 LABEL_WORDS = frozenset(
     {"y", "label", "labels", "lbl", "target", "targets", "gnd", "class", "classlabel", "classid", "category"}
 )
@@ -45,12 +31,26 @@ def split_and_word(key: str) -> tuple[str | None, str]:
 
 
 def split_of_path(path: str) -> str | None:
-    """The split that a whole word of a path names, as in `train-images` or `data/test.csv`."""
-    for word in re.findall(r"t10k|[a-z]+", path.lower()):
+    """The split that a whole word of a path names, as in `train-images`, `testSet` or `data/test.csv`."""
+    for word in re.findall(r"t10k|[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path).lower()):
         split, rest = ("test", "") if word == "t10k" else split_and_word(word)
         if split and not rest:
             return split
     return None
+
+
+def is_total(word: str) -> bool:
+    """Whether a spreadsheet's row of totals would have this word."""
+    return word.lower().strip(" :") in (
+        "total",
+        "totals",
+        "grand total",
+        "sum",
+        "summe",
+        "gesamt",
+        "average",
+        "mean",
+    )
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:

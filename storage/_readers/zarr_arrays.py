@@ -1,21 +1,36 @@
 """Other people's zarr arrays and groups, in format 2 or 3."""
 
+import base64
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._readers.files import ZARR_MARKERS, filesystem, shown
-from rvfldl_dask.storage._readers.stored import ReadRun, StoredArray, runs_of
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._readers.files import ZARR_MARKERS, is_remote, is_zarr, shown
+from rvfldl_dask.storage._readers.stored import ReadRun, StoredArray, runs_of, unpacked
+
+
+def _use(url: str, action: Any) -> Any:
+    """`action(array)`, with passing faults retried. What a codec raises is no fault of the stream."""
+
+    def call(system: Any, path: str) -> Any:
+        try:
+            return action(zarr.open_array(url, mode="r", storage_options=system.storage_options or None))
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{shown(url)} is damaged or cut short: {error}") from error
+
+    return locate(url).request("read", call) if is_remote(url) else action(zarr.open_array(url, mode="r"))
 
 
 @dataclass(frozen=True)
-class _ZarrArray:
+class _ZarrArray(StoredArray):
     url: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -24,41 +39,43 @@ class _ZarrArray:
 
     @contextmanager
     def open(self, axis: int) -> Iterator[ReadRun]:
-        _refuse_pickles(self.url)
-        yield runs_of(zarr.open_array(self.url, mode="r"), axis)
+        _metadata(self.url)
+        yield lambda start, stop: _use(self.url, lambda array: runs_of(array, axis)(start, stop))
 
 
-def _refuse_pickles(url: str) -> None:
-    """A codec named in the metadata runs as soon as a chunk is read."""
-    fs, path = filesystem(url)
-    for marker in ZARR_MARKERS[:2]:
-        if fs.exists(f"{path}/{marker}"):
-            metadata = json.loads(fs.cat_file(f"{path}/{marker}"))
-            codecs = [metadata.get(key) for key in ("compressor", "filters", "codecs")]
-            if "pickle" in json.dumps(codecs).lower():
-                raise InputError(f"{shown(url)} holds pickled Python objects, which are never loaded")
+def _metadata(url: str) -> dict[str, Any]:
+    """An array's metadata; none for a group. A codec that it names runs as soon as a chunk is read."""
+    files = [locate(url) / marker for marker in ZARR_MARKERS[:2]]
+    found = [json.loads(file.read()) for file in files if file.exists()]
+    if (
+        "pickle"
+        in json.dumps([one.get(key) for one in found for key in ("compressor", "filters", "codecs")]).lower()
+    ):
+        raise InputError(f"{shown(url)} holds pickled Python objects, which are never loaded")
+    return found[0] if found and found[0].get("node_type") != "group" else {}
 
 
-def _is_group(url: str) -> bool:
-    fs, path = filesystem(url)
-    if fs.exists(f"{path}/zarr.json"):
-        return json.loads(fs.cat_file(f"{path}/zarr.json")).get("node_type") == "group"
-    return not fs.exists(f"{path}/.zarray")
+def _describe(url: str, array: Any) -> StoredArray:
+    attributes = dict(array.attrs)
+    # xarray keeps the value for gaps in base64 in format 3, and as the array's own fill value in format 2.
+    if isinstance(fill := attributes.get("_FillValue"), str):
+        attributes["_FillValue"] = (
+            np.frombuffer(base64.b64decode(fill), "<f8")[0] if len(fill) == 12 else None
+        )
+    elif "_ARRAY_DIMENSIONS" in attributes and "scale_factor" in attributes:
+        attributes.setdefault("_FillValue", array.metadata.fill_value)
+    return unpacked(_ZarrArray(url, array.shape, array.dtype, array.chunks), attributes)
 
 
 def zarr_arrays(url: str) -> dict[str, StoredArray]:
     """A group's arrays by their paths, or a lone array under the key ""."""
-    _refuse_pickles(url)
-    if not _is_group(url):
-        array = zarr.open_array(url, mode="r")
-        return {"": _ZarrArray(url, array.shape, array.dtype, array.chunks)}
-    fs, path = filesystem(url)
-    arrays: dict[str, StoredArray] = {}
-    for child in sorted(entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)):
-        if child not in ZARR_MARKERS and any(
-            fs.exists(f"{path}/{child}/{marker}") for marker in ZARR_MARKERS
-        ):
-            arrays |= {
-                f"{child}/{key}".rstrip("/"): array for key, array in zarr_arrays(f"{url}/{child}").items()
-            }
-    return arrays
+    if _metadata(url):
+        return {"": _use(url, partial(_describe, url))}
+    children = [
+        child for child in locate(url).names() if child not in ZARR_MARKERS and is_zarr(f"{url}/{child}")
+    ]
+    return {
+        f"{child}/{key}".rstrip("/"): array
+        for child in children
+        for key, array in zarr_arrays(f"{url}/{child}").items()
+    }

@@ -1,15 +1,14 @@
 import pytest
 
-from rvfldl_dask.storage._readers import arrays, delimited, libsvm, limits, parquet, text
+from rvfldl_dask.storage._readers import arrays, delimited, limits, table_formats, text
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Make a small file fall into many parts, blocks and tables, as a large one does."""
     monkeypatch.setattr(limits, "TABLE_BYTES", 500)
-    for module in (arrays, parquet, text):
+    for module in (arrays, table_formats, text):
         monkeypatch.setattr(module, "PART_BYTES", 1500)
-    for module in (delimited, libsvm):
-        monkeypatch.setattr(module, "_BLOCK_BYTES", 150)
-    monkeypatch.setattr(delimited, "_FEWEST_BYTES", 100)
+    for module in (delimited, text):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 150)
     monkeypatch.setattr(text, "_HEAD_BYTES", 1000)

@@ -4,6 +4,7 @@ import pickle
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from rvfldl_dask import InputError
@@ -29,6 +30,14 @@ class Result:
     def notes(self):
         return "\n".join(note for reading in self.readings for note in reading.notes)
 
+    @property
+    def targets(self):
+        return np.concatenate([table.labels for table in self.tables])
+
+    @property
+    def ids(self):
+        return pa.concat_tables(table.ids for table in self.tables)
+
     def check(self, X, y):
         np.testing.assert_array_equal(self.X, X)
         assert self.labels == (None if y is None else [label_text(label) for label in y])
@@ -44,13 +53,27 @@ def read(source, expected=None, **options):
     assert all((table.labels is not None) == labelled for table in tables)
     return Result(
         np.concatenate([table.X for table in tables]),
-        [label_text(label) for table in tables for label in table.labels] if labelled else None,
+        [label_text(label) for table in tables for label in table.labels.tolist()] if labelled else None,
         [str(name) for table in tables if table.names is not None for name in table.names],
         [str(row) for table in tables for row in table.skipped],
         [str(file) for file in listing.skipped],
         readings,
         tables,
     )
+
+
+def expected_from(result, **more):
+    """What a store or model of these rows would know."""
+    names = (
+        "n_features",
+        "feature_names",
+        "column_kinds",
+        "label_column",
+        "task",
+        "target_names",
+        "id_columns",
+    )
+    return Expected(**{name: getattr(result.reading, name) for name in names}, **more)
 
 
 def refused(source, match, expected=None, **options):

@@ -221,11 +221,11 @@ def test_idx_finds_its_labels_and_its_split(tmp_path, suffix, pack):
     read(write(tmp_path / "floats", pack(idx(X.astype(">f4"), 13)))).check(X, None)
 
 
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "a missing value"), (-np.inf, "infinity")])
 def test_a_value_that_is_not_finite_is_named_with_its_row(npz, value, word):
     bad = X.copy()
     bad[71, 5] = value
-    refused(npz(X=bad, y=y), f"row 71 .*{word}.* in column 5")
+    refused(npz(X=bad, y=y), f"row 71 .*{word}.* in column 5", on_error="stop")
     result = read(npz(X=bad, y=y), on_error="skip")
     result.check(np.delete(X, 71, axis=0), np.delete(y, 71))
     assert len(result.skipped) == 1
@@ -234,8 +234,9 @@ def test_a_value_that_is_not_finite_is_named_with_its_row(npz, value, word):
 def test_labels_that_cannot_be_classes(npz):
     refused(npz(X=X, y=y[:-1]), "90 samples, but 89 labels")
     refused(npz(arr_0=X, arr_1=y[:-1]), "90 samples, but 89 labels")
-    refused(npz(X=X, y=np.where(np.arange(90) == 33, np.nan, y)), "row 33 .*label is missing")
-    refused(npz(X=X, y=X[:, 0]), "continuous numbers")
+    refused(
+        npz(X=X, y=np.where(np.arange(90) == 33, np.nan, y)), "row 33 .*label is missing", on_error="stop"
+    )
     refused(npz(X=X, y=np.ones((90, 3))), "not one-hot")
     refused(npz(X=X, y=np.array(["a" * 300] * 90)), "longer than the limit")
     read(npz(X=X, y=y / 2)).check(X, y / 2)

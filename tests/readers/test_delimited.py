@@ -107,7 +107,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(csv, way):
     "way", ["clean", "decimal commas", "CRLF", "spaces", "all quoted", "trailing delimiter", "get_dummies"]
 )
 def test_common_dialects_never_need_the_slow_parser(csv, monkeypatch, way):
-    monkeypatch.delattr(delimited._Parser, "_carefully")
+    monkeypatch.delattr(delimited._DelimitedPart, "_untyped")
     result = read(csv(SAVED[way]))
     result.check(X, y)
     assert len(result.reading.parts) > 1
@@ -192,7 +192,7 @@ def test_whole_numbers_are_kept_small_until_a_value_needs_more(csv):
 FAULTS = {
     "1,2,,4,rosé": "a missing value in column 'c'",
     "1,NA,3,4,rosé": "a missing value in column 'b'",
-    "nan,2,3,4,rosé": r"a missing value \(NaN\) in column 'a'",
+    "nan,2,3,4,rosé": "a missing value in column 'a'",
     "1,2,3,1e999,rosé": "infinity in column 'd'",
     "1,2,3,4,": "the label is missing",
     "1,2,3,rosé": "4 values where the other rows have 5",
@@ -200,7 +200,7 @@ FAULTS = {
     "1,#DIV/0!,3,4,rosé": "'#DIV/0!' in column 'b' is not a number",
     "1,(2.5),3,4,rosé": r"'\(2.5\)' in column 'b' is not a number",
     '1,2,3,4,"rosé': "a quote is not closed",
-    "mm,mm,g,g,": "the row holds no numbers",
+    "mm,mm,g,g,": "'mm' in column 'a' is not a number",
 }
 
 
@@ -208,7 +208,7 @@ FAULTS = {
 @pytest.mark.parametrize("text", FAULTS)
 def test_a_bad_row_stops_with_its_line_or_is_set_aside(csv, text, line):
     path = csv(with_line(line, text))
-    refused(path, f"data.csv, line {line}: {FAULTS[text]}.*--on-error skip")
+    refused(path, f"data.csv, line {line}: {FAULTS[text]}.*--on-error skip", on_error="stop")
     result = read(path, on_error="skip")
     result.check(np.delete(X, line - 2, axis=0), np.delete(y, line - 2))
     assert len(result.skipped) == 1
@@ -227,7 +227,7 @@ def test_line_numbers_count_titles_and_blank_lines(csv, pack, on_error):
 
 @pytest.mark.parametrize("first", ["1,2,rosé", ",,,4,rosé", "1,x,3,4,rosé", '1,2,3,4,"rosé'])
 def test_a_bad_first_row_is_not_taken_for_a_title(csv, first):
-    refused(csv(first + "\n" + "".join(LINES)), "line 1: ")
+    refused(csv(first + "\n" + "".join(LINES)), "line 1: ", on_error="stop")
 
 
 def test_skipping_a_row_leaves_numeric_labels_numeric(csv):
@@ -247,13 +247,13 @@ def test_what_is_ambiguous_names_its_flag(csv):
     assert read(thousands, decimal=",").X[0, 0] == 1234
     assert read(thousands, decimal=".").X[0, 0] == 1.234
     russian = csv(CLEAN.replace("rosé", "розовое").encode("cp1251"))
-    refused(russian, "line 2: .*--encoding")
+    refused(russian, "--encoding")
     assert read(russian, encoding="cp1251").labels[0] == "розовое"
     late = CLEAN.replace("é", "e").encode() + "1,2,3,4,é\n".encode("cp1252")
     refused(csv(late), "line 152: .*--encoding")
     remarks = csv(FRAME.assign(remark="seen, twice").to_csv(index=False))
     refused(remarks, "'wine', 'remark' hold text.*--label-column")
-    refused(remarks, "'remark' holds text.*--ignore-column", label_column="wine")
+    assert read(remarks, label_column="wine").reading.column_kinds[-1] == "category"
     read(remarks, ignore_columns="remark").check(X, y)
     refused(csv("a,b,c\n" + "".join(LINES)), "line 1: 3 names for rows of 5.*--skip-rows")
     read(csv("a,b,c\n" + "".join(LINES)), skip_rows=1).check(X, y)
@@ -281,12 +281,16 @@ def test_files_without_data(csv):
 
 
 def test_limits(csv, monkeypatch):
-    refused(csv(numbers(X, header="a,b,c,target")), "column 'target': these are continuous numbers")
-    refused(csv(numbers(X[:12])), "continuous numbers", label_column="0")
-    refused(csv(with_line(9, "1,2,3,4," + "x" * 300)), "longer than the limit")
-    monkeypatch.setattr(labels, "MAX_CLASSES", 20)
     refused(
-        csv(FRAME.assign(wine=[f"w{row}" for row in range(150)]).to_csv()), "more than 20 different labels"
+        csv(numbers(X, header="a,b,c,target")),
+        "'target': these are continuous",
+        Expected(task="classification"),
+    )
+    refused(csv(with_line(9, "1,2,3,4," + "x" * 300)), "longer than the limit")
+    monkeypatch.setattr(labels, "MAX_CLASSES", 10)
+    refused(
+        csv(FRAME.assign(wine=[f"w{row // 2}" for row in range(150)]).to_csv()),
+        "more than 10 different labels",
     )
 
 

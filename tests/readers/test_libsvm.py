@@ -51,7 +51,7 @@ def test_a_bad_line_is_named_or_set_aside(tmp_path, text):
     lines = dumped(X, y, zero_based=False).splitlines()
     lines[100] = text
     path = write(tmp_path / "data", b"\n".join(lines))
-    refused(path, "line 101: ")
+    refused(path, "line 101: ", on_error="stop")
     read(path, on_error="skip").check(np.delete(X, 100, axis=0), np.delete(y, 100))
 
 

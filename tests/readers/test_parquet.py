@@ -59,7 +59,7 @@ def test_a_column_of_lists_is_the_features(save):
 def test_nulls_are_named_or_set_aside(save):
     frame = FRAME.assign(c=pd.array(range(100), dtype="Int64"))
     frame.loc[77, "c"] = frame.loc[88, "kind"] = None
-    refused(save(frame), "row 77 .*missing value.* in column 'c'")
+    refused(save(frame), "row 77 .*missing value.* in column 'c'", on_error="stop")
     result = read(save(frame), on_error="skip")
     result.check(np.delete(np.column_stack([X[:, :2], range(100)]), [77, 88], axis=0), np.delete(y, [77, 88]))
     assert "row 88 (counted from 0): the label is missing" in result.skipped[1]

@@ -1,0 +1,234 @@
+"""Work out from its first rows how delimited text is laid out: its delimiter, titles and header."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._readers.cells import cell_type, decimal_mark, is_number, number
+from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.splitting import TextRow, split_rows
+from rvfldl_dask.storage._readers.words import LABEL_WORDS, is_counting, plain
+
+_SAMPLE_ROWS = 2000
+_SAMPLE_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`first_line` counts the lines before the data. `multiline` says that quoted values span lines."""
+
+    delimiter: str
+    decimal: str
+    width: int
+    header: tuple[str, ...] | None
+    first_line: int
+    multiline: bool
+    notes: tuple[str, ...]
+
+
+def _value_share(cells: Sequence[str]) -> float:
+    cells = cells[:: len(cells) // 100 + 1]
+    return sum(cell_type(cell) != "text" for cell in cells) / len(cells)
+
+
+def _usual_width(rows: Sequence[TextRow]) -> int:
+    """The commonest width of the rows, of which those with numbers count double. The header breaks a tie."""
+    widths = Counter(len(row.cells) for row in rows if not row.fault)
+    numeric = Counter(len(row.cells) for row in rows if not row.fault and any(map(is_number, row.cells[:8])))
+    return max(widths, key=lambda width: (numeric[width] + widths[width] // 2, widths[width]), default=1)
+
+
+def find_delimiter(lines: Sequence[bytes]) -> str | None:
+    """The delimiter under which the lines are most like a table; None if they have one column."""
+    lines = [line for line in lines if line.strip()]
+    lines = lines[:20] + lines[20:][-20:]
+    sample = b"\n".join(line[: 2**12].rstrip(b"\r\n") for line in lines) + b"\n"
+    scores = {}
+    for delimiter in (delimiter for delimiter in "\t;|, " if delimiter.encode() in sample):
+        rows = [row for row in split_rows(sample, delimiter) if not row.fault]
+        if (width := _usual_width(rows)) > 1:
+            # Spaces also stand inside text, so they win only by the numbers that they set apart.
+            prior = 0.01 if delimiter == " " else 0.3
+            scores[delimiter] = sum(
+                (_value_share(row.cells) + prior)
+                * (1 if len(row.cells) == width or len(lines[row.line]) > 2**12 else 0.25)
+                for row in rows
+                if len(row.cells) > 1
+            )
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _names_labels(cell: str, options: ReadOptions) -> bool:
+    return not is_number(cell) and (plain(cell) in LABEL_WORDS or cell == options.label_column)
+
+
+def _is_numeric_header(first: TextRow, rest: Sequence[TextRow], options: ReadOptions, name: str) -> bool:
+    """Whether a row of numbers names the columns, as pandas' 0, 1, 2 or a list of wavelengths does."""
+    words = [at for at, cell in enumerate(first.cells) if cell_type(cell) == "text"]
+    if not rest or any(row.cells[at] == first.cells[at] for at in words for row in rest):
+        return False
+    for at in words:
+        # Among labels such as "n", a "y" is just another one.
+        if _names_labels(first.cells[at], options) and (first.cells[at][1:] or is_number(rest[0].cells[at])):
+            return True
+    values, later = (
+        [
+            number(
+                cell.replace(".", "").replace(",", "")
+                if cell.count(".") + cell.count(",") > 1
+                else cell.replace(",", ".")
+            )
+            for cell in row.cells
+            if is_number(cell)
+        ]
+        for row in (first, rest[0])
+    )
+    if not is_counting([cell for cell in first.cells if is_number(cell)]):
+        rising = len(values) > 7 and all(low < high for low, high in pairwise(values))
+        return bool(words) and rising and later != sorted(later)
+    if not first.cells[0] or any("." in cell for cell in rest[0].cells if is_number(cell)):
+        return True
+    if all(low + 1 == high for low, high in pairwise(later)):
+        return False
+    if len(values) < 6:
+        raise InputError(f"{name}: the first row counts from 0, like a header; give --header or --no-header")
+    return True
+
+
+def _as_names(row: TextRow, width: int) -> list[str]:
+    """A row's cells, without the `#` that numpy puts before a header and without trailing delimiters."""
+    cells = list(row.cells)
+    if cells[:1] == ["#"] and len(cells) == width + 1:
+        del cells[0]
+    cells[0] = cells[0].removeprefix("# ").strip()
+    while len(cells) > width and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _misfit(row: TextRow, width: int, name: str) -> InputError:
+    return InputError(
+        f"{name}, line {row.line + 1}: {len(row.cells)} names for rows of {width} values; "
+        "if it is not a header, pass over it with --skip-rows"
+    )
+
+
+def _find_start(rows: list[TextRow], width: int, options: ReadOptions, name: str) -> tuple[int, bool]:
+    """How many of the rows are titles, and whether a header follows them."""
+    full = [row for row in rows if len(row.cells) == width and not row.fault] or rows[:1]
+    columns = list(zip(*(row.cells for row in full), strict=True))[:200]
+    later = [Counter(map(cell_type, column[len(full) // 2 :][-50:])) for column in columns]
+    typed = [at for at, types in enumerate(later) if types.total() - types["missing"] > 2 * types["text"]]
+    counts = [Counter(column) for column in columns]
+    most_filled = max(sum(map(bool, row.cells)) for row in full)
+
+    def recurring(row: TextRow) -> int:
+        """How many of a row's cells stand in other rows too, copies of a header aside."""
+        copies = min(sum(other.cells == row.cells for other in full), 1 + len(full) // 20)
+        return sum(bool(cell) and seen[cell] > copies for cell, seen in zip(row.cells, counts, strict=False))
+
+    def is_data(row: TextRow) -> bool:
+        """A row that is broken or ragged counts too, so that it is reported and not taken for a title."""
+        if row.fault or len(row.cells) != width:
+            numeric = (
+                sum(map(is_number, row.cells[:4])) > 1
+                and _value_share(row.cells) > len(typed) / len(later) / 2
+            )
+            return bool(row.fault) or (numeric and row.cells[0][:1] != "#")
+        if not typed:
+            return 2 * recurring(row) >= len(columns)
+        return 2 * sum(bool(row.cells[at]) and cell_type(row.cells[at]) != "text" for at in typed) > len(
+            typed
+        )
+
+    first = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
+    headers = [
+        at
+        for at, row in enumerate(rows[: min(first, 1 if options.skip_rows is not None else first)])
+        if len(_as_names(row, width)) in (width, max(width - 1, 2))
+        # pandas heads an index and one column with an empty cell and a name.
+        and (2 * sum(map(bool, row.cells)) > most_filled or (width == 2 and not row.cells[0]))
+        and (
+            options.header
+            or not typed
+            or any(cell_type(cell) == "text" for cell in row.cells[typed[0] : typed[-1] + 2])
+        )
+        and (options.header or 2 * recurring(row) < len(columns))
+    ][: 20 if typed else 1]
+    if headers:
+        named = [at for at in headers if any(_names_labels(cell, options) for cell in rows[at].cells)]
+        # A title may have as many commas as the header. Units or a bad row below it have gaps or repeats.
+        distinct = [
+            at
+            for at in headers
+            if len({*rows[at].cells[1:], ""}) == len(rows[at].cells) and not recurring(rows[at])
+        ]
+        return (
+            (headers[0], False) if options.header is False else ((named or distinct or headers[:1])[-1], True)
+        )
+    first = 0 if options.skip_rows is not None or first == len(rows) else first
+    above = rows[first - 1].cells if first and options.header is not False else []
+    if len(above) not in (0, width) and not any(map(is_number, above)):
+        filled = sum(map(bool, above))
+        if 2 * filled > width > 3 or (filled > 1 and _names_labels(above[-1], options)):
+            raise _misfit(rows[first - 1], width, name)
+    while (
+        first
+        and len((row := rows[first - 1]).cells) == width
+        and (recurring(row) or any(map(is_number, row.cells)))
+    ):
+        first -= 1  # a row with many values missing
+    if options.header is not None or len(rows[first].cells) != width or rows[first].fault:
+        return first, bool(options.header)
+    return first, _is_numeric_header(
+        rows[first], [row for row in full if row.line > rows[first].line], options, name
+    )
+
+
+def _column_names(header: TextRow, columns: Sequence[Sequence[str]], name: str) -> tuple[str, ...]:
+    """A name for each column. One may be lacking: after a trailing delimiter, or for R's row names."""
+    cells, first = _as_names(header, len(columns)), columns[0]
+    if len(cells) == len(columns) - 1:
+        counted = all(map(str.isdecimal, first)) and all(int(a) + 1 == int(b) for a, b in pairwise(first))
+        if not any(columns[-1]):
+            cells.append("")
+        elif len(set(first)) == len(first) > 2 and (counted or not any(map(is_number, first))):
+            cells.insert(0, "")
+    if len(cells) != len(columns):
+        raise _misfit(header, len(columns), name)
+    return tuple(cells)
+
+
+def find_dialect(name: str, lines: list[bytes], options: ReadOptions) -> tuple[Dialect, list[Sequence[str]]]:
+    """The dialect, and the first cells of each column."""
+    skipped = min(options.skip_rows or 0, len(lines))
+    lines = lines[skipped:]
+    delimiter = options.delimiter or find_delimiter(lines) or ","
+    # Titles and comments are narrow, so they cost little of the sample.
+    sizes = [line.count(delimiter.encode()) + 1 for line in lines[:_SAMPLE_ROWS]]
+    count = next((at for at in range(32, len(sizes), 32) if sum(sizes[:at]) > _SAMPLE_CELLS), len(sizes))
+    rows = split_rows(b"\n" * skipped + b"".join(lines[:count]) + b"\n", delimiter, name)
+    if all(row.fault for row in rows):
+        raise InputError(f"{name}, line {rows[0].line + 1}: {rows[0].fault}" if rows else f"{name} is empty")
+    width = _usual_width(rows)
+    n_titles, headed = _find_start(rows, width, options, name)
+    if not (body := rows[n_titles + headed :]):
+        raise InputError(f"{name} has a header but no rows")
+    header = rows[n_titles].cells if headed and _value_share(rows[n_titles].cells) < 1 else None
+    cells = [row.cells for row in body if len(row.cells) == width and not row.fault and row.cells != header]
+    if not cells:
+        cause = body[0].fault or f"{len(body[0].cells)} values where the header has {width}"
+        raise InputError(f"{name}, line {body[0].line + 1}: {cause}")
+    columns: list[Sequence[str]] = list(zip(*cells, strict=True))
+    names = _column_names(rows[n_titles], columns, name) if headed else None
+    decimal, notes = (options.decimal, []) if options.decimal else decimal_mark(columns, delimiter, name)
+    titles = [
+        f"line {row.line + 1} is a title: {' '.join(row.cells).strip()[:60]!r}" for row in rows[:n_titles]
+    ]
+    notes += titles if len(titles) < 4 else [f"the first {rows[n_titles].line} lines are titles"]
+    if headed and options.header is None and _value_share(rows[n_titles].cells) > 0.5:
+        notes.append(f"line {rows[n_titles].line + 1} holds numbers, but is the header (see --no-header)")
+    multiline = any("\n" in cell for row in body for cell in row.written)
+    return Dialect(delimiter, decimal, width, names, body[0].line, multiline, tuple(notes)), columns

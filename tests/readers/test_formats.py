@@ -1,0 +1,220 @@
+"""Partitioned folders, and the formats of other tools."""
+
+import io
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+import zarr
+from PIL import Image
+from pyarrow import parquet
+from readers.reading import expected_from, read, refused, write
+from scipy import io as matlab
+from scipy import sparse
+
+from rvfldl_dask.storage._columns import category_keys
+from rvfldl_dask.storage._readers import Expected
+
+X = np.round(np.random.default_rng(0).normal(size=(12, 3)), 2)
+y = np.repeat(["ant", "bee", "fly"], 4)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(label=y)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(**columns):
+        parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+        return tmp_path / "a.parquet"
+
+    return save
+
+
+def test_hive_folders_are_columns(tmp_path):
+    sites = ["1", "1", "a/b c", None] * 3
+    FRAME.assign(site=sites, month=7).to_parquet(tmp_path / "t", partition_cols=["label", "month", "site"])
+    result = read(tmp_path / "t")
+    assert result.reading.feature_names == ("a", "b", "c", "month", "site")
+    order = [row + step for row in (0, 4, 8) for step in (0, 1, 3, 2)]
+    wanted = np.column_stack([X, [7] * 12, category_keys(site or "" for site in sites)])[order]
+    result.check(wanted, y)
+    read(tmp_path / "t" / "label=bee", expected_from(result)).check(wanted[4:8], y[4:8])
+
+
+def test_a_store_without_the_partition_keys_takes_the_files_as_they_are(tmp_path):
+    path = write(tmp_path / "day=2024-01-02" / "a.csv", FRAME.to_csv(index=False))
+    assert read(tmp_path).reading.column_kinds[-1] == "time"
+    read(tmp_path, expected_from(read(path))).check(X, y)
+
+
+def test_a_delta_table_is_refused_by_name(tmp_path):
+    FRAME.to_parquet(tmp_path / "part-0.parquet")
+    write(tmp_path / "_delta_log" / "00000000000000000000.json", "{}")
+    for source in (tmp_path, tmp_path / "*.parquet"):
+        refused(source, "is a Delta table")
+
+
+def test_empty_parts_and_sample_answers_are_listed_as_skipped(tmp_path):
+    FRAME[:0].to_parquet(tmp_path / "part-00000.snappy.parquet")
+    FRAME.to_parquet(tmp_path / "part-00001.snappy.parquet")
+    write(tmp_path / "part-00002.csv", "a,b,c,label\n")
+    write(tmp_path / "part-00003.json", "")
+    write(tmp_path / "sample_submission.csv", "id,label\n1,ant\n")
+    result = read(tmp_path)
+    result.check(X, y)
+    assert [file.endswith("a part without rows") for file in result.skipped_files] == [True] * 3 + [False]
+
+
+def test_splits_in_camel_case(tmp_path):
+    for split in ("trainingSet", "testSet"):
+        for label in "ab":
+            (tmp_path / split / label).mkdir(parents=True)
+            Image.new("L", (2, 2), len(split)).save(tmp_path / split / label / "0.png")
+    read(tmp_path).check(np.full((2, 4), 11), "ab")
+
+
+def test_spark_vectors(save):
+    of = pa.struct(
+        {
+            "type": pa.int8(),
+            "size": pa.int32(),
+            "indices": pa.list_(pa.int32()),
+            "values": pa.list_(pa.float64()),
+        }
+    )
+    dense = [{"type": 1, "values": row} for row in X.tolist()]
+    read(save(label=y, features=pa.array(dense, of))).check(X, y)
+    rows = [dense[0], {"type": 0, "size": 3, "indices": [2], "values": [5]}, {"type": 0, "size": 3}, dense[1]]
+    result = read(save(label=y[:4], features=pa.array(rows, of)))
+    result.check([X[0], [0, 0, 5], [0, 0, 0], X[1]], y[:4])
+    assert result.reading.sparse
+    assert result.tables[0].features.nnz == 7
+    rows[2] = {"type": 0, "size": 9, "indices": [8], "values": [1]}
+    refused(save(label=y[:4], features=pa.array(rows, of)), "row 2 .*9 values where the first row has 3")
+
+
+def test_image_files_in_parquet(save):
+    pixels, files = np.arange(64, dtype=np.uint8).reshape(4, 4, 4), []
+    for image in pixels:
+        Image.fromarray(image).save(buffer := io.BytesIO(), "PNG")
+        files.append(buffer.getvalue())
+    for column in (files, [{"bytes": file, "path": None} for file in files]):
+        result = read(save(image=column, label=[0, 1, 0, 1]))
+        result.check(pixels.reshape(4, 16), [0, 1, 0, 1])
+        assert result.reading.image_shape == (4, 4)
+    assert read(save(image=files), image_shape="2x2").X.shape == (4, 4)
+    refused(save(image=[*files, b"torn"]), "row 4 .*corrupt")
+
+
+def test_a_column_of_another_type_is_named(save, tmp_path):
+    refused(save(a=[1.5, 2.5], blob=[b"\xd2\0", b"\xee"]), "column 'blob' holds binary.*--ignore-column")
+    read(tmp_path / "a.parquet", ignore_columns="blob").check([[1.5], [2.5]], None)
+    refused(save(tags=[["x"], ["y"]]), "column 'tags' holds list<.*string>")
+    matlab.savemat(tmp_path / "a.mat", {"X": X * 1j})
+    refused(tmp_path / "a.mat", "array X holds complex128")
+
+
+def test_a_large_unsigned_number_keeps_its_value(save):
+    path = save(a=pa.array([2**63 + 2**11, 1], pa.uint64()), b=[-1, 2])
+    read(path, label_column="none").check([[2.0**63 + 2**11, -1], [1, 2]], None)
+
+
+def test_arff(tmp_path):
+    text = """% A comment
+@RELATION insects
+@attribute 'body width' numeric
+@attribute legs INTEGER
+@attribute site {1, 2, 'far north'}
+@attribute seen date "yyyy-MM-dd"
+@attribute kind {ant,bee}
+@data
+1.5, 6, 'far north', 1970-01-02, ant
+?, 2.5, 2, ?, bee
+{1 4, 3 1970-01-01}
+"""
+    north, two, one = category_keys(["far north", "2", "1"])
+    result = read(write(tmp_path / "a.arff", text))
+    result.check([[1.5, 6, north, 86400], [np.nan, 2.5, two, np.nan], [0, 4, one, 0]], ["ant", "bee", "ant"])
+    refused(write(tmp_path / "a.arff", text + "1,2,3,?,ant\n"), "not valid ARFF.*line 12")
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_json_lines(tmp_path):
+    lines = ['{"id": "2024-01-01", "at": {"x": 1, "y": 2.5}, "label": "a"}'] * 40
+    lines[3] = '{"label": "b", "at": {"x": "lots"}}'
+    path = write(tmp_path / "a.jsonl", "\n".join(lines))
+    refused(path, "line 4: 'lots' in column 'at.x' is not a number", id_columns="id")
+    result = read(path, id_columns="id", on_error="skip")
+    result.check([[1, 2.5]] * 39, "a" * 39)
+    assert set(result.ids["id"].to_pylist()) == {"2024-01-01"}
+    lines[3] = ""
+    for line, fault in [('{"label": ', "not JSON"), ('{"new": 1, "label": "a"}', "the key 'new' is in none")]:
+        refused(write(path, "\n".join([*lines, line])), f"line 41: {fault}")
+    refused(write(path, '{\n "a": [\n1,\n2]\n}'), "not one object on each line")
+
+
+def test_a_workbook_of_several_sheets(tmp_path):
+    book = openpyxl.Workbook()
+    for name, scale in (("May", 1), ("June", 2)):
+        sheet = book.create_sheet(name)
+        for row in (["Insects"], [], list(FRAME), *zip(*(X.T * scale), y, strict=True)):
+            sheet.append(row)
+    sheet["B9"] = "torn"
+    book.save(tmp_path / "a.xlsx")
+    result = read(tmp_path / "a.xlsx")
+    result.check(X, y)
+    assert "sheet May, not June (--x-key" in result.notes
+    refused(tmp_path / "a.xlsx", "line 9: 'torn' in column 'b'", x_key="June")
+    refused(tmp_path / "a.xlsx", "no cells in July", x_key="July")
+
+
+def test_channels_are_moved_last(tmp_path):
+    images = np.arange(6 * 3 * 8 * 8).reshape(6, 3, 8, 8)
+    np.save(tmp_path / "a.npy", images)
+    wanted = np.moveaxis(images, 1, -1).reshape(6, -1)
+    read(tmp_path / "a.npy", image_shape="8x8x3").check(wanted, None)
+    read(tmp_path / "a.npy", Expected(192, image_shape=(8, 8, 3))).check(wanted, None)
+
+
+def test_packed_values_are_unpacked(tmp_path):
+    packed = np.array([[150, 250], [-32767, 0]], np.int16)
+    attributes = {"scale_factor": 0.01, "add_offset": 20.0, "_FillValue": -32767}
+    zarr.create_array(tmp_path / "a.zarr", data=packed, attributes=attributes)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("X", data=packed).attrs.update(
+            {key: [value] for key, value in attributes.items()}
+        )
+    for name in ("a.zarr", "a.h5"):
+        read(tmp_path / name).check([[21.5, 22.5], [np.nan, 20]], None)
+
+
+def test_samples_named_y(tmp_path):
+    matlab.savemat(
+        tmp_path / "a.mat", {"Y_train": X.T, "label_train": np.arange(12) % 2, "Y_test": X.T[:, :5]}
+    )
+    read(tmp_path / "a.mat").check(X, np.arange(12) % 2)
+
+
+def test_hdf5_links_filters_and_open_files(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["raw/run1"], file["X"], file["raw/up"] = X, h5py.SoftLink("/raw/run1"), h5py.SoftLink("/")
+        file["lost"] = h5py.SoftLink("/absent")
+        odd = file.create_dataset(
+            "odd", (2, 2), "u1", chunks=(2, 2), compression=32999, allow_unknown_filter=True
+        )
+        odd.id.write_direct_chunk((0, 0), b"1234")
+        file.flush()
+        refused(tmp_path / "a.h5", "is open in h5py")
+    read(tmp_path / "a.h5").check(X, None)
+    refused(tmp_path / "a.h5", "plugin filter 32999", x_key="odd")
+
+
+def test_sparse_sources_stay_sparse(tmp_path):
+    result = read(write(tmp_path / "a.svm", "1 3:0.5 1000000:2\n" * 3))
+    assert result.reading.sparse
+    assert sum(table.features.nnz for table in result.tables) == 6
+    refused(write(tmp_path / "a.svm", "1,2 1:1\n3 2:1\n" * 3), "several labels on a row")
+    matlab.savemat(tmp_path / "a.mat", {"X": sparse.csc_array(([1.0], ([0], [0])), shape=(2**31 - 1, 2))})
+    refused(tmp_path / "a.mat", "limit of 2 GiB")
