@@ -1,6 +1,6 @@
 """A registry: immutable versions of a model, and a pointer to the current one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -198,28 +198,29 @@ class Registry:
 
     def _commit_with_room(self, change: Callable[[Document], None]) -> Document:
         """Commit even on a full disk, which is when a prune or a rollback is needed most."""
-        try:
-            return self._commit(change)
-        except NoSpaceError:
-            if not self._place.is_full():
-                raise
+        ways = self._free_space(change)
+        while True:
+            try:
+                return self._commit(change)
+            except NoSpaceError:
+                if not (self._place.is_full() and next(ways, False)):
+                    raise
+
+    def _free_space(self, change: Callable[[Document], None]) -> Iterator[bool]:
+        """Free a little more at each step."""
+        change(after := self._latest())
+        for number, entry in self._latest()["versions"].items():
+            if number not in after["versions"]:  # it is about to go, and `promote` checks for its arrays
+                folder = self._folder(entry["folder"])
+                for name in folder.names():
+                    if name.endswith(".npz"):
+                        (folder / name).remove()
+                yield True
         # Only the latest state is ever read. The others keep their names, which stop a slow writer.
-        for number in self._history.numbers()[:-1]:
-            self._history.file(number).truncate()
-        try:
-            return self._commit(change)
-        except NoSpaceError:
-            change(after := self._latest())
-            kept = after["versions"]
-            dropped = [entry for number, entry in self._latest()["versions"].items() if number not in kept]
-            if not dropped:
-                raise
-        # A version that is about to go can first lose its arrays: `promote` checks them.
-        for folder in (self._folder(entry["folder"]) for entry in dropped):
-            for name in folder.names():
-                if name.endswith(".npz"):
-                    (folder / name).remove()
-        return self._commit(change)
+        for file in map(self._history.file, self._history.numbers()[:-1]):
+            if file.size():
+                file.truncate()
+                yield True
 
     def _commit(self, change: Callable[[Document], None]) -> Document:
         """Let `change` edit the latest state, and return the result."""

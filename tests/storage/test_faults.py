@@ -93,6 +93,38 @@ def test_a_file_that_the_system_cuts_short(tmp_path, write):
     assert files_in(tmp_path) == before
 
 
+def test_rollback_and_prune_make_room_on_a_full_disk(tmp_path, monkeypatch):
+    def blocks():
+        return sum(-(-len(data) // 4096) for data in files_in(tmp_path).values())
+
+    def on_full_disk(change):
+        def sync(path, room=blocks()):  # noqa: B008
+            if Path(path).is_file() and blocks() > room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        monkeypatch.setattr("rvfldl_dask.storage._files._sync", sync)
+        return change()
+
+    registry = Registry(tmp_path)
+    for value in range(1, 6):
+        registry.add(saver(value), promote=True)
+    assert [on_full_disk(registry.rollback) for _ in range(2)] == [4, 3]
+    assert on_full_disk(lambda: registry.prune(1)) == [1, 4]
+    assert seen_by_readers(tmp_path) == (3, [2, 3, 5])
+    with pytest.raises(StorageError, match="No space left"):
+        on_full_disk(lambda: registry.add(saver(6)))
+
+
+def test_a_checkpoint_that_cannot_be_written_warns_once(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    checkpoint = Checkpoint(tmp_path / "file/checkpoint")
+    for done in range(3):
+        checkpoint.save("key", {"done": done}, {})
+    assert checkpoint.load("key") is None
+    checkpoint.clear()
+    assert caplog.text.count("Going on without a checkpoint: cannot write") == 1
+
+
 def test_old_leftovers_are_cleared_and_a_running_writers_files_are_not(tmp_path):
     write_blocks(tmp_path / "store", [sample(3)])
     registry = Registry(tmp_path / "registry")

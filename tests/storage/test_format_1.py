@@ -8,8 +8,9 @@ import pytest
 from stored_data import contents, saver
 
 from rvfldl_dask import load_model
-from rvfldl_dask.storage import Registry, Store, write_blocks
+from rvfldl_dask.storage import ReadOptions, Registry, Store, ingest, restore, withdraw, write_blocks
 from rvfldl_dask.storage._bundle import read_arrays, read_meta
+from rvfldl_dask.storage._fingerprints import _options_text
 from rvfldl_dask.storage._registry import resolve_model
 
 FILES = Path(__file__).with_name("format_1")
@@ -26,6 +27,39 @@ def test_a_store(tmp_path):
     assert Store.open(FILES / "store", 1).n_samples == 2
     grown = write_blocks(shutil.copytree(FILES / "store", tmp_path / "copy"), [([[9, 9]], [7])], append=True)
     assert contents(grown)[1].tolist() == [*y, "7"]
+
+
+def test_a_store_keeps_its_identity_through_changes_in_a_later_format(tmp_path):
+    old, copy = Store.open(FILES / "store"), shutil.copytree(FILES / "store", tmp_path / "copy")
+    assert (old.data_version, old.task, old.column_kinds) == ("37f2dd51bbb410f9", "classification", None)
+    write_blocks(copy, [({"b": [np.nan], "a": [9]}, ["new"])], append=True)
+    assert restore(copy, 3).n_samples == 6
+    withdraw(copy, 3)
+    for store in (withdraw(copy, 4), Store.open(copy, 4), Store.open(copy, 5).select([1, 2])):
+        assert (store.store_id, store.data_version) == (old.store_id, old.data_version)
+        store.verify()
+    np.testing.assert_array_equal(contents(Store.open(copy, 5))[0][-2:], [[7, 8], [9, np.nan]])
+
+
+def test_a_source_is_known_by_its_rows_however_they_are_typed_now(tmp_path):
+    copy, (X, y) = (
+        shutil.copytree(FILES / "store", tmp_path / "copy"),
+        contents(Store.open(FILES / "store", 1)),
+    )
+    for name, rows in [("same", X.astype("f2")), ("other", X + np.array([[0], [1]]))]:
+        np.savez(tmp_path / f"{name}.npz", X=rows, y=y)
+    report = ingest(tmp_path / "*.npz", copy, append=True)
+    assert {Path(name).stem: batch.number for name, batch in report.known.items()} == {"same": 1}
+    assert [Path(added.batch.source).stem for added in report.added] == ["other"]
+
+
+def test_fingerprints_hash_the_options_as_they_did():
+    text = (
+        "(None, 'y', (), None, None, None, None, None, None, None, (), None, None, None, None, None, 'stop')"
+    )
+    for on_error in (None, "stop"):
+        assert _options_text(ReadOptions(label_column="y", on_error=on_error)) == text
+    assert _options_text(ReadOptions(label_column="y", id_columns=["id"])) != text
 
 
 def test_a_registry_and_its_models(tmp_path):
