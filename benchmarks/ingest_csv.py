@@ -25,13 +25,28 @@ MOST_TIME, MOST_MEMORY = 1.5, 1.2
 INGEST = "import sys; from rvfldl_dask._cli import main; sys.exit(main(['ingest', *sys.argv[1:]]))"
 PEER = "import sys, pyarrow.csv; print(sum(batch.num_rows for batch in pyarrow.csv.open_csv(sys.argv[1])))"
 TYPED_PEER = """
-import sys, pyarrow.csv
+import itertools, sys, pyarrow.csv
 *names, label = open(sys.argv[1]).readline().strip().split(",")
-options = pyarrow.csv.ConvertOptions(column_types={**dict.fromkeys(names, sys.argv[2]), label: "string"})
+types = dict(zip(names, itertools.cycle(sys.argv[2].split(","))))
+options = pyarrow.csv.ConvertOptions(column_types={**types, label: "string"})
 print(sum(batch.num_rows for batch in pyarrow.csv.open_csv(sys.argv[1], convert_options=options)))
 """
-# Measurements in few columns, and pixels in many: (columns, how a value is written, its type).
-KINDS = {"decimals": (64, "%.6f", "float64"), "pixels": (784, "%d", "uint8")}
+# Measurements in few columns, pixels in many, and a business table: (columns, how a value is written, types).
+TABLE_TYPES = ",".join(["float64"] * 4 + ["int64"] * 3 + ["string"] * 5 + ["timestamp[s]"])
+KINDS = {
+    "decimals": (64, "%.6f", "float64"),
+    "pixels": (784, "%d", "uint8"),
+    "table": (13, "%s", TABLE_TYPES),
+}
+
+
+def table_rows(rng: np.random.Generator, n_rows: int) -> np.ndarray:
+    """Four decimals, of which one has gaps; three counts; five texts of 3 to 5000 values; and a time."""
+    columns = [np.char.mod("%.4f", rng.lognormal(size=n_rows)) for _ in range(4)]
+    columns[0][rng.random(n_rows) < 0.05] = ""
+    columns += [rng.integers(0, most, n_rows).astype(str) for most in (10, 1000, 100_000)]
+    columns += [np.char.mod("value-%d", rng.integers(0, most, n_rows)) for most in (3, 12, 50, 300, 5000)]
+    return np.column_stack([*columns, rng.integers(1.6e9, 1.7e9, n_rows).astype("M8[s]").astype(str)])
 
 
 def write_csv(path: Path, kind: str, size: int) -> int:
@@ -41,7 +56,7 @@ def write_csv(path: Path, kind: str, size: int) -> int:
     if kind == "pixels":
         X = rng.integers(0, 256, shape) * (rng.random(shape) < 0.5)
     else:
-        X = rng.normal(size=shape)
+        X = table_rows(rng, shape[0]) if kind == "table" else rng.normal(size=shape)
     line = ",".join([pattern] * width) + ",class%d\n"
     lines = [(line % (*row, rng.integers(10))).encode() for row in X.tolist()]
     n_rows = round(size / statistics.fmean(map(len, lines)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._files import locate, redact
@@ -19,7 +19,8 @@ _FIRST_OPTIONS = (
 )
 
 
-def _marks(folder: str, files: Sequence[str]) -> Iterator[tuple[Any, ...] | None]:
+def _marks(folder: str, files: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """For each file its name, its size, and whatever shows a change."""
     listed: dict[str, Any] = {}
     if len(files) > 2 and "://" in folder and files[0].startswith(folder):
         listed = locate(folder).request("read", lambda system, path: system.find(path, detail=True))
@@ -31,7 +32,7 @@ def _marks(folder: str, files: Sequence[str]) -> Iterator[tuple[Any, ...] | None
             continue
         info = locate(file).request("read", lambda system, path: listed.get(path) or system.info(path))
         mark = next((str(info[key]) for key in _MARKS if info.get(key)), None)
-        yield None if mark is None else (redact(file), info.get("size"), mark)
+        yield redact(file), info.get("size"), mark
 
 
 def _options_text(options: ReadOptions) -> str:
@@ -41,7 +42,14 @@ def _options_text(options: ReadOptions) -> str:
     return redact(repr((*(values[name] for name in _FIRST_OPTIONS), *given)))
 
 
-def fingerprint(unit: Unit, options: ReadOptions) -> str | None:
-    """A hash of the files' names, sizes and times and of the options; None if a server states no time."""
+class Fingerprint(NamedTuple):
+    """`text` is a hash of the files' names, sizes and times and of the options; None without a time."""
+
+    text: str | None
+    n_bytes: int
+
+
+def fingerprint(unit: Unit, options: ReadOptions) -> Fingerprint:
     marks = list(_marks(unit.name, unit.files))
-    return None if None in marks else digest([marks, _options_text(options)])
+    text = None if any(mark[-1] is None for mark in marks) else digest([marks, _options_text(options)])
+    return Fingerprint(text, sum(mark[1] or 0 for mark in marks))

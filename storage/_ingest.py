@@ -12,7 +12,7 @@ from typing import Any
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Draft, Transaction
 from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
-from rvfldl_dask.storage._fingerprints import fingerprint
+from rvfldl_dask.storage._fingerprints import Fingerprint, fingerprint
 from rvfldl_dask.storage._layout import Layout, founding_layout
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, check_classes, list_units, open_units
@@ -143,27 +143,26 @@ class _Ready:
         )
 
 
-def _expected(manifest: Manifest | None) -> Expected:
-    if manifest is None or manifest.is_empty:
-        return Expected()
-    layout = manifest.layout
+def _expected(layout: Layout, classes: Iterable[str] = ()) -> Expected:
+    names = layout.feature_names or ()
     return Expected(
         layout.n_features,
         layout.feature_names,
         layout.image_shape,
-        tuple(sorted(manifest.classes)) or None,
+        tuple(sorted(classes)) or None,
         column_kinds=layout.column_kinds,
         label_column=layout.label_column,
         task=layout.task,
         target_names=layout.target_names,
         id_columns=layout.id_columns,
+        empty_columns=tuple(names[at] for at in layout.empty_columns),
     )
 
 
-def _layout(reading: Reading, rows: Tally) -> Layout:
+def _layout(reading: Reading) -> Layout:
     return Layout(
-        rows.n_features,
-        None if rows.label_shape is None else "regression" if rows.label_shape else "classification",
+        reading.n_features,
+        reading.task,
         reading.feature_names,
         reading.image_shape,
         reading.column_kinds,
@@ -189,7 +188,7 @@ class _Ingest:
     skip_bad: bool
     run: Run
     report: IngestReport = field(default_factory=IngestReport)
-    fingerprints: dict[str, str | None] = field(default_factory=dict)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
 
     def unknown(self, units: Iterable[Unit]) -> list[Unit]:
         """Leave out the sources whose sizes and times show that the store has them."""
@@ -202,26 +201,45 @@ class _Ingest:
             except _SOURCE_FAULTS as error:
                 self._fail(unit.name, error)
                 continue
-            if mark in known:
-                self.report.known[redact(unit.name)] = known[mark]
+            if mark.text in known:
+                self.report.known[redact(unit.name)] = known[mark.text]
             else:
                 fresh.append(unit)
         return fresh
 
     def open(self, units: list[Unit]) -> list[tuple[Unit, Reading]]:
-        expected = _expected(self.change.manifest)
+        manifest, expected, ordered = self.change.manifest, Expected(), units
+        sizes = {unit.name: self.fingerprints[unit.name].n_bytes for unit in units}
+        if manifest and not manifest.is_empty:
+            expected = _expected(manifest.layout, manifest.classes)
+        else:  # the first source settles the others' types and task, so it must not be a stray small one
+            least = max(sizes.values()) / 2
+            ordered = sorted(units, key=lambda unit: sizes[unit.name] < least)
         try:
-            return list(zip(units, open_units(units, self.options, expected, run=self.run), strict=True))
+            found = open_units(ordered, self.options, expected, run=self.run)
+            readings = {unit.name: reading for unit, reading in zip(ordered, found, strict=True)}
         except _SOURCE_FAULTS:
             if not self.skip_bad:
                 raise
-        opened = []
-        for unit in units:  # one by one, to find which are at fault
+            readings = self._open_apart(units, expected, sizes)
+        return [(unit, readings[unit.name]) for unit in units if unit.name in readings]
+
+    def _open_apart(self, units: list[Unit], expected: Expected, sizes: dict[str, int]) -> dict[str, Reading]:
+        """Open the sources one by one, to find which are at fault."""
+        readings = {}
+        for unit in units:
             try:
-                opened.append((unit, open_units([unit], self.options, expected)[0]))
+                (readings[unit.name],) = open_units([unit], self.options, expected)
             except _SOURCE_FAULTS as error:
                 self._fail(unit.name, error)
-        return opened
+        if readings and expected.n_features is None:
+            # A source that reads differently by itself may fit the others once it is told their types.
+            layout = founding_layout((_layout(reading), sizes[name]) for name, reading in readings.items())
+            for unit in units:
+                if unit.name in readings and not layout.admits(_layout(readings[unit.name])):
+                    with suppress(*_SOURCE_FAULTS):
+                        (readings[unit.name],) = open_units([unit], self.options, _expected(layout))
+        return readings
 
     def convert(self, opened: list[tuple[Unit, Reading]]) -> list[_Ready]:
         folders = [self.change.new_folder() for _ in opened]
@@ -294,7 +312,7 @@ class _Ingest:
                 "put the store on a file system or at a URL that they share with this process"
             )
         check_classes(whole.rows.class_counts, name)
-        arrival = Arrival.of(name, mark, whole.rows, _layout(reading, whole.rows), whole.n_skipped)
+        arrival = Arrival.of(name, mark.text, whole.rows, _layout(reading), whole.n_skipped)
         return _Ready(arrival, reading, folder, whole.first_skipped)
 
     def _recognise(self, arrival: Arrival, known: KnownBatches) -> bool:

@@ -67,6 +67,11 @@ class Layout:
         )
         return joined._with_kinds(new, columns or range(self.n_features), source), columns
 
+    def admits(self, new: "Layout") -> bool:
+        with suppress(InputError):
+            return bool(self.admit(new, ""))
+        return False
+
     def _require_same_target(self, new: "Layout", source: str) -> None:
         if new.task != self.task:
             mine = _LABELS[self.task] if self.task else "none"

@@ -112,12 +112,7 @@ class Manifest:
 
     def open_to(self, layout: Layout) -> "Manifest":
         """An empty store takes the layout of rows that its own would refuse."""
-        if self.is_empty:
-            try:
-                self.layout.admit(layout, "")
-            except InputError:
-                return self.with_layout(layout)
-        return self
+        return self.with_layout(layout) if self.is_empty and not self.layout.admits(layout) else self
 
     def changes_since(self, earlier: "Manifest | None") -> Document:
         old = earlier.batches if earlier else ()

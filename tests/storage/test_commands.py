@@ -52,6 +52,43 @@ def test_ingest_says_what_it_understood(run):
     assert "pass --append" in run("ingest in store", 1)
 
 
+def test_ingest_and_info_show_types_target_and_gaps(run):
+    rows = (
+        f"{row:03d},{row % 4 or ''},{'AB'[row % 2]},2024-01-0{1 + row % 9},{row / 7}" for row in range(40)
+    )
+    Path("sales.csv").write_text("\n".join(["order,items,shop,day,price", *rows]))
+    expected = [
+        "features 3 (1 number, 1 category, 1 time)",
+        "IDs order",
+        "task regression of price",
+        "gaps 10 missing values",
+        "items number 10\n shop category, 2 values\n day time\n",
+    ]
+    for command in ("ingest sales.csv store --id-column order --label-column price", "info store"):
+        out = run(command)
+        assert [text for text in expected if text not in out] == []
+    facts = json.loads(run("info store --json"))
+    assert (facts["n_features"], facts["column_kinds"]) == (3, ["number", "category", "time"])
+    assert (facts["task"], facts["target_names"], facts["classes"]) == ("regression", ["price"], None)
+
+
+def test_a_wide_table_is_summed_up(run):
+    write_blocks("store", [{"shop": ["A"], **{f"x{at}": [np.nan if at == 9 else 1] for at in range(500)}}])
+    out = run("info store")
+    assert "numbers x0, x1, x2, x3, x4, x5 and 494 more\n categories shop\n most gaps x9 (1)" in out
+    assert len(out.splitlines()) < 15
+
+
+def test_many_files_are_summed_up_and_their_warnings_kept(run):
+    Path("in").mkdir()
+    for day in range(60):
+        Path(f"in/{day:02d}.csv").write_text(TABLE + f"{day},1,{'Dog.' if day == 33 else 'dog'}\n")
+    out = run("ingest in store")
+    assert "Batches 1 to 60: in/00.csv to in/59.csv" in out
+    assert re.search(r"warning new classes differ .* by punctuation .*'Dog.' and 'dog'.*\(batch 34\)", out)
+    assert len(out.splitlines()) < 20
+
+
 def test_a_changed_source_is_reported_with_a_command_that_works(run):
     store = shlex.quote("it's a; store")
     Path("pets.csv").write_text(TABLE)

@@ -131,7 +131,7 @@ def test_one_bad_file_stops_all_unless_bad_files_are_skipped():
     ingest("in", "store")
     arrive("in/b-wide.npz", 1, n_features=5)
     Path("in/c-cut.npz").write_bytes(Path("in/a.npz").read_bytes()[:200])
-    np.savez("in/d-nan.npz", X=np.full((2, 4), np.nan), y=[0, 1])
+    np.savez("in/d-infinite.npz", X=np.full((2, 4), np.inf), y=[0, 1])
     np.savez("in/e-unlabelled.npz", X=np.ones((2, 4)))
     Path("in/f-empty.csv").touch()
     good = arrive("in/g.npz", 2)
@@ -167,6 +167,56 @@ def test_the_layout_with_most_rows_founds_a_store(stray):
     assert (Store.open("store").feature_names, Store.open("store").n_samples) == (("a", "b", "c"), 40)
 
 
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_stray_file_settles_neither_types_nor_task(broken):
+    Path("in/0-stray.csv").write_text("size,zip,price\nsmall,1,1\nlarge,2,2\n")
+    rows = (f"{row},{'AB'[row % 2]}1,{row / 7}\n" for row in range(300))
+    Path("in/1-real.csv").write_text("size,zip,price\n" + "".join(rows))
+    Path("in/2-short.csv").write_text("size,zip,price\n1,7,1\n2,8,2\n")
+    if broken:
+        Path("in/3.npz").write_bytes(b"PK\3\4")
+    report = ingest("in", "store", ReadOptions(label_column="price"), skip_bad=True)
+    assert names(added.batch.source for added in report.added) == ["1-real.csv", "2-short.csv"]
+    store = Store.open("store")
+    assert (store.column_kinds, store.task) == (("number", "category"), "regression")
+
+
+def test_monthly_tables_bring_new_categories_and_fill_an_empty_column():
+    months = [("007,3,Oslo,,1.5", "008,,Bern,,2"), ("009,4,Rome,fog,3", "010,5,Oslo,,4")]
+    options = ReadOptions(task="regression", id_columns=["order"], label_column="delay")
+    for month, rows in enumerate(months):
+        Path(f"in/{month}.csv").write_text("\n".join(["order,items,town,why,delay", *rows, ""]))
+        assert ingest("in", "nightly", options, append=True).batches == [month + 1]
+    ingest("in", "at-once", options)
+    for store in map(Store.open, ("nightly", "at-once")):
+        assert (store.column_kinds, store.target_names) == (("number", "category", "category"), ("delay",))
+        data = store.to_xarray()[["order", "items", "town", "why", "y"]].squeeze().to_dataframe()
+        assert data[["order", "items", "town", "why", "y"]].astype(object).fillna(0).to_numpy().tolist() == [
+            ["007", 3, "Oslo", 0, 1.5],
+            ["008", 0, "Bern", 0, 2],
+            ["009", 4, "Rome", "fog", 3],
+            ["010", 5, "Oslo", 0, 4],
+        ]
+    os.utime("in/0.csv", (1, 1))
+    assert names(ingest("in", "nightly", options, append=True).known) == ["1.csv", "0.csv"]
+
+
+def test_a_wide_libsvm_file_gives_a_store_of_about_its_size():
+    columns = np.sort(np.random.default_rng(0).choice(10**6, (200, 25), replace=False)) + 1
+    lines = (f"{row % 2} " + " ".join(f"{at}:0.5" for at in found) for row, found in enumerate(columns))
+    Path("wide.libsvm").write_text("\n".join(lines))
+    ingest("wide.libsvm", "store", ReadOptions(n_features=10**6))
+    assert sum(map(len, files_in(Path("store")).values())) < 1.2 * Path("wide.libsvm").stat().st_size
+    assert_array_equal(np.flatnonzero(contents("store", 199)[0]) + 1, columns[199])
+
+
+def test_appends_stop_at_the_limit_for_classes():
+    for day in range(2):
+        np.savez(f"in/{day}.npz", X=np.ones((45_000, 1)), y=np.arange(45_000) // 3 + 15_000 * day)
+    report = ingest("in", "store", skip_bad=True)
+    assert "would bring the store to 30,000 classes, and the limit is 20,000" in report.failed.popitem()[1]
+
+
 def test_a_large_file_without_names_takes_none_from_a_stray_one():
     table("in/0-stray.csv", "p,q,r", 2)
     arrive("in/1.npz", 0, n_rows=90, n_features=3)
@@ -196,7 +246,7 @@ def test_a_store_with_every_batch_withdrawn_takes_a_new_layout():
 
 
 def test_only_bad_files_make_no_store():
-    np.savez("in/nan.npz", X=np.full((2, 4), np.nan), y=[0, 1])
+    np.savez("in/infinite.npz", X=np.full((2, 4), np.inf), y=[0, 1])
     assert ingest("in", "store", skip_bad=True).version == 0
     assert not Path("store").exists()
 
