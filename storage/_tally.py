@@ -130,13 +130,14 @@ class Tallier:
             keys[np.where(np.isnan(X[:, at]), -1, places) if indices.null_count else places] = X[:, at]
             known = self._known_keys.get(at, np.array([np.inf]))
             used = np.flatnonzero(~np.isnan(keys))
+            used = used[np.argsort(keys[used])]
             if len(new := used[known[np.searchsorted(known, keys[used])] != keys[used]]):
-                fresh = np.sort(keys[new])
+                fresh = keys[new]
                 if len(known) < _REMEMBERED_KEYS:
                     self._known_keys[at] = np.insert(known, np.searchsorted(known, fresh), fresh)
                 earlier = self.tally.sketches.get(at, fresh[:0])
                 self.tally.sketches[at] = _smallest(earlier, fresh[:_SKETCH_KEYS])
-                columns = [to_arrow(keys[new]), column.dictionary.take(to_arrow(new))]
+                columns = [to_arrow(fresh), column.dictionary.take(to_arrow(new))]
                 found.append(pa.RecordBatch.from_arrays(columns, schema=VOCABULARY))
         return found
 

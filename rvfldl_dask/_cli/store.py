@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rvfldl_dask.storage import IngestReport, Store
     from rvfldl_dask.storage._ingest import Added
 
-_LISTED = 50
+_LISTED, _EXAMPLES = 50, 5
 _DESCRIBED_BATCHES = 20  # more are summed up together
 _WARNING = "warning: "
 
@@ -83,10 +83,12 @@ def _ingest(args: argparse.Namespace) -> None:
 
 
 def _print_lines(lines: Sequence[str], total: int, rest: str, indent: str = "") -> None:
-    for line in lines[:_LISTED]:
+    """All the lines, or if there are many a few as examples."""
+    n_shown = total if total <= _LISTED else _EXAMPLES
+    for line in lines[:n_shown]:
         print(indent + printable(line))
-    if total > _LISTED:
-        print(indent + printable(f"and {total - _LISTED:,} more {rest}"))
+    if total > n_shown:
+        print(indent + printable(f"and {total - n_shown:,} more {rest}"))
 
 
 def _print_batches(added: Sequence["Added"]) -> None:
