@@ -34,8 +34,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 def category_keys(texts: Iterable[str]) -> Array:
     """Each text's key: 52 bits of its hash, which float64 holds exactly. Empty text is missing."""
-    keys = (xxhash.xxh3_64_intdigest(text.encode()) >> 12 if text else np.nan for text in texts)
-    return np.fromiter(keys, np.float64)
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, texts)), np.uint64)
+    return np.where(hashes == xxhash.xxh3_64_intdigest(b""), np.nan, hashes >> 12)
 
 
 def is_text(of: pa.DataType) -> bool:
@@ -107,7 +107,7 @@ def _categories(column: pa.Array) -> pa.Array:
     names = pc.utf8_trim_whitespace(found.cast(pa.string()))
     if not pc.all(pc.string_is_ascii(names)).as_py():
         names = pc.utf8_normalize(names, "NFC")
-    if pc.any(pc.ends_with(names, "0")).as_py():
+    if pc.any(pc.match_substring(names, ".0")).as_py():
         names = pc.replace_substring_regex(names, r"^(-?\d+)\.0+$", r"\1")
     indices = encoded.indices.cast(pa.int32())
     if names.null_count or not names.equals(found) or pc.min(pc.binary_length(names)).as_py() == 0:
@@ -184,9 +184,9 @@ def conform(table: pa.Table, kinds: Sequence[ColumnKind]) -> pa.Table:
 
 def as_numpy(column: pa.Array) -> Array:
     """A column of integers or floats, with NaN for a null. Unlike `to_numpy`, it does not import pandas."""
-    if not len(column):
-        return np.empty(0, np.int32)
-    return pa.record_batch([column], [""]).to_tensor(null_to_nan=column.null_count > 0).to_numpy()[:, 0]
+    if not column.null_count:
+        return np.from_dlpack(column)
+    return pa.record_batch([column], [""]).to_tensor(null_to_nan=True).to_numpy()[:, 0]
 
 
 def codes_of(encoded: pa.DictionaryArray) -> Array:
@@ -206,11 +206,11 @@ def _floats(column: pa.Array) -> Array:
 
 def conformed_matrix(table: pa.Table) -> Array:
     """The matrix of a table that `conform` gave."""
-    X = np.empty((table.num_rows, table.num_columns))
-    for at, column in enumerate(table.columns):
-        X[:, at] = _floats(whole(column))
-    X[np.isnan(X)] = np.nan  # one bit pattern, since rows are hashed
-    return X
+    columns = np.empty((table.num_columns, table.num_rows))
+    for values, column in zip(columns, table.columns, strict=True):
+        values[:] = _floats(whole(column))
+        values[np.isnan(values)] = np.nan  # one bit pattern, since rows are hashed
+    return np.ascontiguousarray(columns.T)
 
 
 def to_matrix(table: pa.Table, kinds: Sequence[ColumnKind]) -> Array:

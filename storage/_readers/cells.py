@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache, partial
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -134,12 +135,14 @@ def day_orders(cells: Iterable[str]) -> set[bool]:
     return {True} if dates[0][3] == "." else {True, False}  # no country writes month.day.year
 
 
-@lru_cache(2**12)
+@lru_cache(2**16)
 def cell_type(cell: str) -> CellType:
     """Numbers that are dressed up as in accounts, (3), 3-, 3% or $3, count as numbers."""
     if cell.lower() in MISSING:
         return "missing"
-    if is_number(cell) or is_number(_UNIT.sub("", cell, 1).strip("() \u00a0").removesuffix("-")):
+    if _NUMERAL["."].fullmatch(cell) or is_number(
+        _UNIT.sub("", cell, 1).strip("() \u00a0").removesuffix("-")
+    ):
         return "number"
     if _DATE.fullmatch(cell) or _ISO_TIME.fullmatch(cell):
         return "time"
@@ -194,7 +197,7 @@ def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str, name: str) ->
     votes = Counter[str]()
     doubtful: dict[str, str] = {}
     beside_whole = False
-    for column in columns:
+    for column in takewhile(lambda _: votes.total() < 500, columns):
         numerals = [_UNIT.sub("", cell).strip(PADDING) for cell in column if cell_type(cell) == "number"]
         marked = [cell for cell in numerals if "." in cell or "," in cell]
         for cell in (

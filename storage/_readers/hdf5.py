@@ -1,5 +1,6 @@
 """HDF5 files, and MATLAB's v7.3 files, which are HDF5 with the axes reversed."""
 
+import gc
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,9 @@ from rvfldl_dask.storage._readers.types import Array
 
 @contextmanager
 def _open(file: File) -> Iterator[h5py.File]:
+    if file.cache:
+        # h5py holds its lock while another thread fetches, which would hang if it collected h5py's garbage.
+        gc.collect()
     with ExitStack() as stack:
         source = stack.enter_context(file.open_random()) if file.packed or file.cache else file.url
         try:
@@ -135,24 +139,22 @@ def _describe(file: File, key: str, item: Any, matlab: bool) -> StoredArray | No
     return _Dataset(file, key, shape[::-1], dtype, item.chunks and item.chunks[::-1], kind)
 
 
+def _walk(file: File, matlab: bool, prefix: str, groups: tuple[h5py.Group, ...]) -> dict[str, StoredArray]:
+    arrays, group = dict[str, StoredArray](), groups[-1]
+    for name in sorted(group):
+        outside = name.startswith("#") or isinstance(group.get(name, getlink=True), h5py.ExternalLink)
+        if outside or (item := group.get(name)) is None or item.file != group.file or item in groups:
+            continue
+        if "pandas_type" in item.attrs:
+            raise InputError(f"{file.name} is a pandas HDF store, which may hold pickles; save it as Parquet")
+        if array := _describe(file, prefix + name, item, matlab):
+            arrays[prefix + name] = array
+        elif isinstance(item, h5py.Group):
+            arrays |= _walk(file, matlab, f"{prefix}{name}/", (*groups, item))
+    return arrays
+
+
 def hdf5_arrays(file: File, matlab: bool = False) -> dict[str, StoredArray]:
     """Every array in the file. Soft links are followed, but no link to another file."""
-    arrays: dict[str, StoredArray] = {}
-
-    def visit(group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]) -> None:
-        for name in sorted(group):
-            outside = name.startswith("#") or isinstance(group.get(name, getlink=True), h5py.ExternalLink)
-            if outside or (item := group.get(name)) is None or item.file != root or item in above:
-                continue
-            if "pandas_type" in item.attrs:
-                raise InputError(
-                    f"{file.name} is a pandas HDF store, which may hold pickles; save it as Parquet"
-                )
-            if array := _describe(file, prefix + name, item, matlab):
-                arrays[prefix + name] = array
-            elif isinstance(item, h5py.Group):
-                visit(item, f"{prefix}{name}/", (*above, item))
-
     with _open(file) as root:
-        visit(root, "", (root,))
-    return arrays
+        return _walk(file, matlab, "", (root,))

@@ -12,7 +12,7 @@ from rvfldl_dask.storage._readers.splitting import TextRow, split_rows
 from rvfldl_dask.storage._readers.words import LABEL_WORDS, is_counting, plain
 
 _SAMPLE_ROWS = 2000
-_SAMPLE_CELLS = 50_000
+_SAMPLE_CELLS = 20_000
 
 
 @dataclass(frozen=True)

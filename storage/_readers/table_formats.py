@@ -15,6 +15,7 @@ import pyarrow as pa
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._columns import whole
 from rvfldl_dask.storage._labels import label_text
+from rvfldl_dask.storage._readers.cells import infer_cells
 from rvfldl_dask.storage._readers.files import File
 from rvfldl_dask.storage._readers.limits import (
     MAX_TABLE_COLUMNS,
@@ -94,7 +95,13 @@ def _json_runs(block: LineBlock, texts: Sequence[str]) -> Iterator[tuple[list[in
     # Arrow would make times of some strings, and an ID must stay as it is.
     how = json.ParseOptions(pa.schema([(name, pa.string()) for name in texts if "." not in name]))
     whole_block = json.ReadOptions(use_threads=False, block_size=2**30)
-    lines = {at: line for at, line in enumerate(block.data.split(b"\n")) if line.strip()}
+    # Python writes NaN, which JSON lacks.
+    data = (
+        re.sub(rb'("(?:[^"\\\n]|\\.)*+")|NaN', lambda at: at[1] or b"null", block.data)
+        if b"NaN" in block.data
+        else block.data
+    )
+    lines = {at: line for at, line in enumerate(data.split(b"\n")) if line.strip()}
     places = list(lines)
     for run in (
         parse_runs(list(lines.values()), lambda data: json.read_json(pa.BufferReader(data), whole_block, how))
@@ -136,6 +143,10 @@ def open_json_lines(text: TextFile, options: ReadOptions) -> TableFile:
             name: whole(column)[:2000] for name, column in zip(table.column_names, table.columns, strict=True)
         }
     texts = [name for name, column in head.items() if pa.types.is_timestamp(column.type)]
+    # JSON has no type for dates, and many programs write decimals as strings.
+    for name in [name for name, column in head.items() if column.type == pa.string()]:
+        if infer_cells(cells := head[name].fill_null("").to_pylist()).look in ("time", "fraction"):
+            head[name] = cells
     parts = [
         partial(_json_blocks, text, extent, list(head), texts)
         for extent in text.extents(Extent(), options.on_error == "skip")
@@ -190,7 +201,7 @@ def open_arff(text: TextFile) -> TableFile:
 
 @lru_cache(1)
 def _sheet_as_csv(file: File, wanted: str | None) -> tuple[bytes, list[str]]:
-    """A sheet, and the names of all that have cells, its own first."""
+    """A sheet, by default the largest, and the names of all that have cells, its own first."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     check_whole(20 * file.size, f"{file.name}, a workbook,", "save it as CSV")
@@ -199,12 +210,14 @@ def _sheet_as_csv(file: File, wanted: str | None) -> tuple[bytes, list[str]]:
             book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
     except CalamineError as error:
         raise InputError(f"{file.name} is no workbook that can be read ({error}); save it as CSV") from None
-    names = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
+    sizes = {
+        sheet.name: sheet.height * sheet.width for sheet in map(book.get_sheet_by_name, book.sheet_names)
+    }
+    names = sorted(filter(sizes.get, sizes), key=lambda name: (name != wanted, -sizes[name]))
     if not names or wanted not in (None, *names):
         raise InputError(
             f"{file.name} has no cells in {wanted or 'any sheet'}; its sheets are {listed(book.sheet_names)}"
         )
-    names.sort(key=lambda name: name != wanted)
     sheet, text = book.get_sheet_by_name(names[0]), io.StringIO()
     text.write("\n" * (sheet.start or (0, 0))[0])  # so that lines have the numbers of the rows
     for row in sheet.to_python():

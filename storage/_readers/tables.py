@@ -84,7 +84,11 @@ def _infer(head: Any, decimal: str | None) -> InferredColumn:
         return InferredColumn("other", np.empty(0), plain=head.type)
     if kind != "number":
         texts = ["" if value is None else str(value)[:100] for value in head.to_pylist()]
-        return InferredColumn("text" if kind == "category" else "time", np.array(texts))
+        hidden = {"time": "dates", "fraction": "numbers"}.get(infer_cells(texts[:200]).look)
+        remark = (
+            f"holds {hidden} as text, and is read as categories" if hidden and kind == "category" else None
+        )
+        return InferredColumn("text" if kind == "category" else "time", np.array(texts), remark=remark)
     values = as_numpy(conform_column(head, kind)[0]).astype(np.float64)
     return InferredColumn("empty" if np.isnan(values).all() else cells.look_of(values), values)
 
@@ -137,7 +141,7 @@ def column_labels(
     distinct, places = encoded.dictionary.to_pylist() or [0], _columns.codes_of(encoded)
     absent = [-1]
     if text is not None:
-        distinct = [cell.strip(PADDING) for cell in distinct]
+        distinct = [str(cell).strip(PADDING) for cell in distinct]
         if decimal == ",":
             distinct = [re.sub(r"^([+-]?[0-9]+),([0-9]+)$", r"\1.\2", cell) for cell in distinct]
         # NA may be a class anywhere, but among numbers NaN is how numpy and pandas say that there is none.

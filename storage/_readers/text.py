@@ -9,7 +9,6 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._readers.files import File
@@ -20,8 +19,6 @@ Parsed = TypeVar("Parsed")
 BLOCK_BYTES = 2**21
 _HEAD_BYTES = 2**18
 _HEAD_LINES = 12
-# What spreadsheets and shells write. Other code pages cannot be told apart safely, so they need --encoding.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -66,19 +63,28 @@ class TextFile:
 
     @classmethod
     def of(cls, file: File, given: str | None) -> "TextFile":
+        from bs4.dammit import UnicodeDammit
+
         start = file.head(_HEAD_BYTES)
-        if len(start) == _HEAD_BYTES:  # its last character may be cut in two
-            start = start[: max(start.rfind(b"\n"), 2**12) // 4 * 4].rstrip(bytes(range(128, 256)))
-        match = from_bytes(start, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if match is None and given is None:
+        while len(start) > _HEAD_BYTES // 2 and start[-1] > 127:  # its last character may be cut in two
+            start = start[:-4]
+        # The encoding that a byte-order mark states, or else the first of these that fits.
+        decoded = UnicodeDammit(start, user_encodings=[given] if given else ["utf-8", "cp1252"])
+        found = codecs.lookup(
+            decoded.detector.sniffed_encoding or given or decoded.original_encoding or "ascii"
+        ).name
+        guessed = not given and not found.startswith("utf")
+        binary = (
+            len(re.findall("[\0-\x08\x0e-\x19]", (decoded.unicode_markup or "")[:4096]))
+            > len(start[:4096]) / 50
+        )
+        # Western text has lone accented letters. Runs of them mean another script.
+        if binary or (guessed and (found != "cp1252" or re.search(rb"[\x80-\xff]{3}", start))):
             raise InputError(
                 f"{file.name} is in no format that can be read; if it is text in another encoding than "
-                "UTF-8, UTF-16 or Windows-1252, give its --encoding"
+                "UTF-8, Windows-1252 or UTF-16 with a byte-order mark, give its --encoding"
             )
-        found = codecs.lookup(match.encoding if match and (match.bom or not given) else given or "").name
-        notes = ("not UTF-8, so read as Windows-1252 (--encoding chooses)",) * (
-            found == "cp1252" and not given
-        )
+        notes = ("not UTF-8, so read as Windows-1252 (--encoding chooses)",) * guessed
         return cls(file, found, found != "utf-8" or re.search(rb"\r[^\n]", start) is not None, notes)
 
     def head(self, skip: int = 0) -> list[bytes]:

@@ -47,7 +47,8 @@ def read(source, expected=None, **options):
     options, expected = ReadOptions(**options), expected or Expected()
     listing = list_units(source, options, expected)
     # Parts travel to workers, so they are read as they would arrive.
-    readings = pickle.loads(pickle.dumps(open_units(listing.units, options, expected)))
+    opened = open_units(listing.units, options, expected)
+    readings = pickle.loads(pickle.dumps(opened))
     tables = [table for reading in readings for table in reading.tables()]
     labelled = readings[0].labels_from is not None
     assert all((table.labels is not None) == labelled for table in tables)

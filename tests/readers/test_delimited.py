@@ -62,7 +62,6 @@ SAVED = {
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 unmarked": CLEAN.encode("utf-16-be"),
     "Windows-1252": GERMAN.encode("cp1252"),
     "separate accents": unicodedata.normalize("NFD", CLEAN),
     "CRLF": CLEAN.replace("\n", "\r\n"),
@@ -249,6 +248,8 @@ def test_what_is_ambiguous_names_its_flag(csv):
     russian = csv(CLEAN.replace("rosé", "розовое").encode("cp1251"))
     refused(russian, "--encoding")
     assert read(russian, encoding="cp1251").labels[0] == "розовое"
+    refused(csv(CLEAN.encode("utf-16-be")), "--encoding")
+    read(csv(CLEAN.encode("utf-16-be")), encoding="utf-16-be").check(X, y)
     late = CLEAN.replace("é", "e").encode() + "1,2,3,4,é\n".encode("cp1252")
     refused(csv(late), "line 152: .*--encoding")
     remarks = csv(FRAME.assign(remark="seen, twice").to_csv(index=False))

@@ -149,6 +149,8 @@ def test_json_lines(tmp_path):
     result = read(path, id_columns="id", on_error="skip")
     result.check([[1, 2.5]] * 39, "a" * 39)
     assert set(result.ids["id"].to_pylist()) == {"2024-01-01"}
+    lines[3] = '{"at": {"x": NaN}, "label": "NaN"}'
+    assert read(write(path, "\n".join(lines))).labels[3] == "NaN"
     lines[3] = ""
     for line, fault in [('{"label": ', "not JSON"), ('{"new": 1, "label": "a"}', "the key 'new' is in none")]:
         refused(write(path, "\n".join([*lines, line])), f"line 41: {fault}")
