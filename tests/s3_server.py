@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import fsspec.asyn
 import fsspec.config
 import pytest
 import s3fs
+import zarr.core.sync
 from moto.server import ThreadedMotoServer
 from werkzeug import Request, Response
 
@@ -70,5 +72,11 @@ def s3_bucket(name: str = "bucket", front: Front | None = None) -> Iterator[str]
             finally:
                 system.rm(name, recursive=True)  # moto's state belongs to the process, not to the server
     finally:
+        # s3fs leaves its session to the garbage collector, which may come too late to close it.
+        for system in list(s3fs.S3FileSystem._cache.values()):
+            if system._s3 is not None and system.asynchronous:  # zarr's, which runs on zarr's loop
+                zarr.core.sync.sync(system._s3.close())
+            elif system._s3 is not None:
+                fsspec.asyn.sync(system.loop, system._s3.close)
         s3fs.S3FileSystem.clear_instance_cache()
         server.stop()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
@@ -159,18 +160,14 @@ def test_a_file_system_without_hard_links(tmp_path, monkeypatch):
 
 
 def test_an_upload_that_is_repeated_adds_one_batch(bucket, monkeypatch):
-    from s3fs import S3FileSystem
+    system, uploads = fsspec.filesystem("s3"), []
 
-    upload = S3FileSystem._put_file
+    def twice(*args, upload=system.put_file, **options):
+        uploads.append(args[1])
+        upload(*args, **options)
+        upload(*args, **options)
 
-    async def twice(*args, **options):
-        await upload(*args, **options)
-        await upload(*args, **options)
-
-    monkeypatch.setattr(S3FileSystem, "_put_file", twice)
-    S3FileSystem.clear_instance_cache()
-    try:
-        store = write_blocks(f"{bucket}/repeated", [sample(3)], append=True)
-    finally:
-        S3FileSystem.clear_instance_cache()
+    monkeypatch.setattr(system, "put_file", twice)
+    store = write_blocks(f"{bucket}/repeated", [sample(3)], append=True)
+    assert uploads[-1].endswith("00000001.json")
     assert (store.version, store.n_samples) == (1, 3)

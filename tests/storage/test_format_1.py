@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stored_data import contents, saver
+from stored_data import contents, flip_bit, saver
 
-from rvfldl_dask import load_model
+from rvfldl_dask import StorageError, load_model
 from rvfldl_dask.storage import ReadOptions, Registry, Store, ingest, restore, withdraw, write_blocks
 from rvfldl_dask.storage._bundle import read_arrays, read_meta
 from rvfldl_dask.storage._fingerprints import _options_text
@@ -51,6 +51,15 @@ def test_a_source_is_known_by_its_rows_however_they_are_typed_now(tmp_path):
     report = ingest(tmp_path / "*.npz", copy, append=True)
     assert {Path(name).stem: batch.number for name, batch in report.known.items()} == {"same": 1}
     assert [Path(added.batch.source).stem for added in report.added] == ["other"]
+
+
+@pytest.mark.parametrize(("harm", "message"), [(Path.unlink, "is missing"), (flip_bit, "is damaged")])
+def test_harm_to_a_chunk_is_named(tmp_path, harm, message):
+    copy = shutil.copytree(FILES / "store", tmp_path / "copy")
+    harm(next(copy.rglob("X/c/1/0")))
+    for read in (contents, Store.verify):
+        with pytest.raises(StorageError, match=f"chunk .*X/c/1/0 {message}"):
+            read(Store.open(copy))
 
 
 def test_fingerprints_hash_the_options_as_they_did():
