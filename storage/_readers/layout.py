@@ -1,12 +1,13 @@
 """Work out from its first rows how delimited text is laid out: its delimiter, titles and header."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._readers.cells import cell_type, decimal_mark, is_number, number
+from rvfldl_dask.storage._readers.cells import cell_type, decimal_mark, is_number
 from rvfldl_dask.storage._readers.options import ReadOptions
 from rvfldl_dask.storage._readers.splitting import TextRow, split_rows
 from rvfldl_dask.storage._readers.words import LABEL_WORDS, is_counting, plain
@@ -34,26 +35,29 @@ def _value_share(cells: Sequence[str]) -> float:
 
 
 def _usual_width(rows: Sequence[TextRow]) -> int:
-    """The commonest width of the rows, of which those with numbers count double. The header breaks a tie."""
-    widths = Counter(len(row.cells) for row in rows if not row.fault)
-    numeric = Counter(len(row.cells) for row in rows if not row.fault and any(map(is_number, row.cells[:8])))
+    """The commonest width of the rows, of which those with numbers count most. The header breaks a tie."""
+    rows = [row for row in rows if not row.fault]
+    widths = Counter(len(row.cells) for row in rows if row.cells[0][:1] != "#" or row is rows[-1])
+    numeric = Counter(len(row.cells) for row in rows if any(map(is_number, row.cells[:8])))
     return max(widths, key=lambda width: (numeric[width] + widths[width] // 2, widths[width]), default=1)
 
 
 def find_delimiter(lines: Sequence[bytes]) -> str | None:
     """The delimiter under which the lines are most like a table; None if they have one column."""
-    lines = [line for line in lines if line.strip()]
+    lines = [line[: 2**12].rstrip(b"\r\n") for line in lines if line.strip()]
     lines = lines[:20] + lines[20:][-20:]
-    sample = b"\n".join(line[: 2**12].rstrip(b"\r\n") for line in lines) + b"\n"
-    scores = {}
+    sample, scores = b"\n".join([*lines, b""]), {}
     for delimiter in (delimiter for delimiter in "\t;|, " if delimiter.encode() in sample):
         rows = [row for row in split_rows(sample, delimiter) if not row.fault]
-        if (width := _usual_width(rows)) > 1:
-            # Spaces also stand inside text, so they win only by the numbers that they set apart.
-            prior = 0.01 if delimiter == " " else 0.3
+        # Spaces also stand inside text: they win only by the numbers that they set apart, and not
+        # against a header such as "address,label".
+        prior = 0.01 if delimiter == " " else 0.15
+        if (width := _usual_width(rows)) > 1 and not (
+            delimiter == " " and re.fullmatch(rb"\w+([,;|]\w+)+", lines[0])
+        ):
             scores[delimiter] = sum(
                 (_value_share(row.cells) + prior)
-                * (1 if len(row.cells) == width or len(lines[row.line]) > 2**12 else 0.25)
+                * (1 if len(row.cells) == width or len(lines[row.line]) == 2**12 else 0.25)
                 for row in rows
                 if len(row.cells) > 1
             )
@@ -75,16 +79,14 @@ def _is_numeric_header(first: TextRow, rest: Sequence[TextRow], options: ReadOpt
             return True
     values, later = (
         [
-            number(
-                cell.replace(".", "").replace(",", "")
-                if cell.count(".") + cell.count(",") > 1
-                else cell.replace(",", ".")
-            )
+            float(cell.replace(",", "."))
             for cell in row.cells
-            if is_number(cell)
+            if re.fullmatch(r"-?\d+([.,]\d*)?(e[+-]?\d+)?", cell)
         ]
         for row in (first, rest[0])
     )
+    if not first.cells[0] and words and values == [0]:
+        return True
     if not is_counting([cell for cell in first.cells if is_number(cell)]):
         rising = len(values) > 7 and all(low < high for low, high in pairwise(values))
         return bool(words) and rising and later != sorted(later)
@@ -115,76 +117,82 @@ def _misfit(row: TextRow, width: int, name: str) -> InputError:
     )
 
 
+class _FirstRows:
+    """Tells titles, the header and data apart, by the columns that hold numbers or times further down."""
+
+    def __init__(self, rows: list[TextRow], width: int) -> None:
+        self.width = width
+        self.full = [row for row in rows if len(row.cells) == width and not row.fault]
+        columns = list(zip(*(row.cells[:200] for row in self.full), strict=True))
+        later = [
+            Counter(map(cell_type, column[max(len(column) // 2, len(column) - 50) :])) for column in columns
+        ]
+        self._typed = [
+            at for at, types in enumerate(later) if types.total() - types["missing"] > 2 * types["text"]
+        ]
+        self._counts = [Counter(column) for column in columns]
+        self._copies = Counter(row.cells for row in self.full)
+        self.most_filled = max(sum(map(bool, row.cells)) for row in self.full)
+
+    def recurring(self, row: TextRow) -> float:
+        """The share of a row's cells that stand in other rows too, a few copies of a header aside."""
+        copies = min(self._copies[row.cells], 1 + len(self.full) // 20)
+        pairs = zip(row.cells, self._counts, strict=False)
+        return sum(bool(cell) and seen[cell] > copies for cell, seen in pairs) / len(self._counts)
+
+    def is_data(self, row: TextRow) -> bool:
+        """A row that is broken or ragged counts too, so that it is reported and not taken for a title."""
+        if row.fault or len(row.cells) != self.width:
+            alike = 2 * _value_share(row.cells) > _value_share(self.full[-1].cells)
+            return bool(row.fault) or (
+                alike
+                and sum(is_number(cell) and cell[-1] != "," for cell in row.cells[:4]) > 1
+                and row.cells[0][:1] != "#"
+            )
+        values = sum(bool(row.cells[at]) and cell_type(row.cells[at]) != "text" for at in self._typed)
+        return 2 * values > len(self._typed) if self._typed else self.recurring(row) >= 0.5
+
+    def headers(self, rows: list[TextRow]) -> list[int]:
+        """Which of the rows above the data could be the header. Where all is text, only the first."""
+        found = []
+        for at, row in enumerate(rows):
+            # pandas heads an index and one column with an empty cell and a name.
+            filled = 2 * sum(map(bool, row.cells)) > self.most_filled or (
+                self.width == 2 and not row.cells[0]
+            )
+            if filled and len(_as_names(row, self.width)) in (self.width, max(self.width - 1, 2)):
+                types = {cell_type(row.cells[column]) for column in self._typed if column < len(row.cells)}
+                found += [at] * ("text" in types or (not self.recurring(row) and "number" not in types))
+        return found[: 20 if self._typed else 1]
+
+
 def _find_start(rows: list[TextRow], width: int, options: ReadOptions, name: str) -> tuple[int, bool]:
     """How many of the rows are titles, and whether a header follows them."""
-    full = [row for row in rows if len(row.cells) == width and not row.fault] or rows[:1]
-    columns = list(zip(*(row.cells for row in full), strict=True))[:200]
-    later = [Counter(map(cell_type, column[len(full) // 2 :][-50:])) for column in columns]
-    typed = [at for at, types in enumerate(later) if types.total() - types["missing"] > 2 * types["text"]]
-    counts = [Counter(column) for column in columns]
-    most_filled = max(sum(map(bool, row.cells)) for row in full)
-
-    def recurring(row: TextRow) -> int:
-        """How many of a row's cells stand in other rows too, copies of a header aside."""
-        copies = min(sum(other.cells == row.cells for other in full), 1 + len(full) // 20)
-        return sum(bool(cell) and seen[cell] > copies for cell, seen in zip(row.cells, counts, strict=False))
-
-    def is_data(row: TextRow) -> bool:
-        """A row that is broken or ragged counts too, so that it is reported and not taken for a title."""
-        if row.fault or len(row.cells) != width:
-            numeric = (
-                sum(map(is_number, row.cells[:4])) > 1
-                and _value_share(row.cells) > len(typed) / len(later) / 2
-            )
-            return bool(row.fault) or (numeric and row.cells[0][:1] != "#")
-        if not typed:
-            return 2 * recurring(row) >= len(columns)
-        return 2 * sum(bool(row.cells[at]) and cell_type(row.cells[at]) != "text" for at in typed) > len(
-            typed
-        )
-
-    first = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
-    headers = [
-        at
-        for at, row in enumerate(rows[: min(first, 1 if options.skip_rows is not None else first)])
-        if len(_as_names(row, width)) in (width, max(width - 1, 2))
-        # pandas heads an index and one column with an empty cell and a name.
-        and (2 * sum(map(bool, row.cells)) > most_filled or (width == 2 and not row.cells[0]))
-        and (
-            options.header
-            or not typed
-            or any(cell_type(cell) == "text" for cell in row.cells[typed[0] : typed[-1] + 2])
-        )
-        and (options.header or 2 * recurring(row) < len(columns))
-    ][: 20 if typed else 1]
-    if headers:
+    judge = _FirstRows(rows, width)
+    first = next((at for at, row in enumerate(rows) if judge.is_data(row)), len(rows))
+    if headers := judge.headers(rows[: first if options.skip_rows is None else min(first, 1)]):
         named = [at for at in headers if any(_names_labels(cell, options) for cell in rows[at].cells)]
         # A title may have as many commas as the header. Units or a bad row below it have gaps or repeats.
-        distinct = [
-            at
-            for at in headers
-            if len({*rows[at].cells[1:], ""}) == len(rows[at].cells) and not recurring(rows[at])
-        ]
-        return (
-            (headers[0], False) if options.header is False else ((named or distinct or headers[:1])[-1], True)
-        )
+        distinct = [at for at in headers if len({*rows[at].cells[1:], ""}) == len(rows[at].cells)]
+        distinct = [at for at in distinct if not judge.recurring(rows[at])]
+        chosen = (named or distinct or headers[:1])[-1]
+        return (headers[0], False) if options.header is False else (chosen, True)
     first = 0 if options.skip_rows is not None or first == len(rows) else first
-    above = rows[first - 1].cells if first and options.header is not False else []
+    above = rows[first - 1].cells if first and options.header is not False else ()
     if len(above) not in (0, width) and not any(map(is_number, above)):
         filled = sum(map(bool, above))
         if 2 * filled > width > 3 or (filled > 1 and _names_labels(above[-1], options)):
             raise _misfit(rows[first - 1], width, name)
     while (
         first
-        and len((row := rows[first - 1]).cells) == width
-        and (recurring(row) or any(map(is_number, row.cells)))
+        and (row := rows[first - 1]) in judge.full
+        and (judge.recurring(row) or any(map(is_number, row.cells)))
     ):
         first -= 1  # a row with many values missing
-    if options.header is not None or len(rows[first].cells) != width or rows[first].fault:
+    if options.header is not None or rows[first] not in judge.full:
         return first, bool(options.header)
-    return first, _is_numeric_header(
-        rows[first], [row for row in full if row.line > rows[first].line], options, name
-    )
+    below = [row for row in judge.full if row.line > rows[first].line]
+    return first, _is_numeric_header(rows[first], below, options, name)
 
 
 def _column_names(header: TextRow, columns: Sequence[Sequence[str]], name: str) -> tuple[str, ...]:
