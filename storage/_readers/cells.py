@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,31 +15,15 @@ import numpy as np
 import pyarrow as pa
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask.storage._columns import ISO_TIME, Array, Parse, iso_seconds
+from rvfldl_dask.storage._columns import ISO_TIME, TIME, Array, ColumnKind, Parse, iso_seconds
 
 CellType = Literal["missing", "number", "time", "clock", "text"]
 Look = Literal["whole", "fraction", "time", "text", "empty", "other"]
 
 PADDING = " \t\r\n\u00a0\u200b\ufeff\x1a"
-NULLS = (
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "NaN",
-    "nan",
-    "-nan",
-    "<NA>",
-    "NULL",
-    "null",
-    "None",
-    "\\N",
-    "?",
-    "-",
-    ".",
-)
-MISSING = frozenset({*map(str.lower, NULLS), "nat", "n.a.", "--", "\u2013", "\u2014", "0000-00-00"})
+# Arrow is told of these spellings of a gap. The rest of `MISSING`, in any case, take the slower way.
+NULLS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null", "None", "\\N", "?", "-", ".")
+MISSING = frozenset({*map(str.lower, NULLS), "-nan", "nat", "n.a.", "--", "\u2013", "\u2014", "0000-00-00"})
 _WORDS = {
     "true": 1.0,
     "false": 0.0,
@@ -74,14 +58,18 @@ _ISO_TIME = re.compile(ISO_TIME)
 class InferredColumn:
     """What a column's first values show. `values` are floats for numbers, and otherwise str.
 
-    For cells of text, `parse` gives the value of each, and `plain` is a type that Arrow can read them as.
+    For cells of text, `parse` gives the value of each, and `stored` is a type that Arrow can read them as.
     """
 
     look: Look
     values: Array
     parse: Parse | None = None
-    plain: pa.DataType | None = None
+    stored: pa.DataType | None = None
     remark: str | None = None
+
+    @property
+    def kind(self) -> ColumnKind:
+        return "category" if self.look == "text" else "time" if self.look == "time" else "number"
 
 
 def number(cell: str, decimal: str = ".", unit: str = "") -> float:
@@ -149,43 +137,59 @@ def cell_type(cell: str) -> CellType:
     return "clock" if re.fullmatch(_CLOCK, cell) and int(cell.partition(":")[0]) < 24 else "text"
 
 
-def infer_cells(cells: Sequence[str], decimal: str = ".") -> InferredColumn:
-    """Judge a column by its stripped cells. A stray word among numbers is a bad row, not a category."""
-    counts, types = Counter(cells), Counter[CellType]()
-    for cell, count in counts.items():
-        types[cell_type(cell)] += count
-    present = len(cells) - types.pop("missing", 0)
-    typed = [item for item in types.most_common() if item[0] != "text"]
-    kind, fitting = typed[0] if typed else ("text", 0)
-    others = {cell for cell in counts if cell_type(cell) not in (kind, "missing")}
-    if present and (not fitting or present - fitting > max(2, present / 4) or len(others) > 5):
-        measured = sum(bool(re.fullmatch(r"[<>~]?-?[\d.,]+ ?\D{0,4}", cell)) for cell in counts)
-        remark = None
-        if measured > max(5, len(counts) / 2):
-            remark = f"is read as categories, since it holds text such as {min(others or counts)[:40]!r}"
-        elif spelled := sorted(
-            counts.keys() & {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
-        ):
-            remark = f"has the category {spelled[0]!r}; in a column of text only an empty cell is missing"
-        return InferredColumn("text", np.array([cell[:100] for cell in cells]), remark=remark)
-    if kind == "time":
-        return InferredColumn("time", np.array(cells))
-    units = Counter(match[0] for cell in counts if (match := _UNIT.search(cell)))
-    unit = units.most_common(1)[0][0] if 2 * units.total() > len(counts) - len(others) - 1 and units else ""
-    parse: Parse = _clock if kind == "clock" else partial(number, decimal=decimal, unit=unit)
-    values = dict.fromkeys(counts, math.nan)
-    for cell in counts:
+def _text_column(cells: Sequence[str], words: set[str]) -> InferredColumn:
+    distinct, remark = set(cells), None
+    measured = sum(bool(re.fullmatch(r"[<>~]?-?[\d.,]+ ?\D{0,4}", cell)) for cell in distinct)
+    if measured > max(5, len(distinct) / 2):
+        remark = f"is read as categories, since it holds text such as {min(words)[:40]!r}"
+    elif spelled := distinct & set(NULLS) - {"", "None", "?", "-", "."}:
+        remark = f"has the category {min(spelled)!r}; in a column of text only an empty cell is missing"
+    return InferredColumn("text", np.array([cell[:100] for cell in cells]), remark=remark)
+
+
+def _arrow_type(cells: Collection[str], decimal: str) -> pa.DataType | None:
+    """The type as which Arrow reads all of these cells to the same values as `number` or `time` would."""
+    date, clock = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+    patterns = {
+        pa.int32(): r"-?\d{1,9}",
+        pa.float64(): rf"[-+]?\d*[{decimal}]?\d*([eE][-+]?\d+)?",
+        pa.bool_(): "true|false|True|False|TRUE|FALSE",
+        TIME: f"{date}({clock})?",
+        pa.timestamp("us", "UTC"): rf"{date}{clock}(Z|[+-]\d\d:\d\d)",
+    }
+    present = [cell for cell in cells if cell not in NULLS]
+    return next(
+        (of for of, pattern in patterns.items() if all(map(re.compile(pattern).fullmatch, present))), None
+    )
+
+
+def _number_column(cells: Sequence[str], decimal: str, clock: bool) -> InferredColumn:
+    values = dict.fromkeys(cells, math.nan)
+    units = Counter(match[0] if (match := _UNIT.search(cell)) else "" for cell in values if cell not in NULLS)
+    unit = max(units, key=lambda unit: (units[unit], unit), default="")
+    parse: Parse = _clock if clock else partial(number, decimal=decimal, unit=unit)
+    for cell in values:
         with suppress(ValueError):
             values[cell] = parse(cell)
-    numerals = " ".join(cell for cell in counts if cell not in NULLS)
-    plain = None
-    if re.fullmatch(rf"[-+\d{decimal}eE ]*", numerals) and not any(" " in cell for cell in counts):
-        plain = pa.int32() if re.fullmatch(r"(-?\d{1,9}( |$))*", numerals) else pa.float64()
     remark = {"": None, "%": "holds percentages, so 50% is 0.5"}.get(unit, f"is read without its {unit}")
-    if kind == "number" and (padded := re.search(r"(?<!\S)0\d+(?!\S)", numerals)) and plain:
-        remark = f"is read as numbers, so {padded[0]} is {int(padded[0])} (see --categorical and --id-column)"
-    found = np.array([values[cell] for cell in cells])
-    return InferredColumn(look_of(found) if present else "empty", found, parse, plain, remark)
+    if padded := next((cell for cell in values if cell[:1] == "0" != cell and cell.isdecimal()), None):
+        remark = f"is read as numbers, so {padded} is {int(padded)} (see --categorical and --id-column)"
+    found, stored = np.array([values[cell] for cell in cells]), _arrow_type(values, decimal)
+    return InferredColumn(look_of(found), found, parse, stored, remark)
+
+
+def infer_cells(cells: Sequence[str], decimal: str = ".") -> InferredColumn:
+    """Judge a column by its stripped cells. A stray word among numbers is a bad row, not a category."""
+    types = Counter(map(cell_type, cells))
+    if not (present := len(cells) - types.pop("missing", 0)):
+        return InferredColumn("empty", np.full(len(cells), math.nan), stored=pa.float64())
+    usual, fitting = next((item for item in types.most_common() if item[0] != "text"), (None, 0))
+    others = {cell for cell in cells if cell_type(cell) not in (usual, "missing")}
+    if not fitting or present - fitting > max(2, present / 4) or len(others) > 5:
+        return _text_column(cells, others)
+    if usual == "time":
+        return InferredColumn("time", np.array(cells), stored=_arrow_type(cells, decimal))
+    return _number_column(cells, decimal, clock=usual == "clock")
 
 
 def look_of(numbers: Array) -> Look:

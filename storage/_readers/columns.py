@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -86,7 +86,7 @@ class InferredSchema:
         text = {"first": "0", "last": "-1"}.get(text, text)
         found: list[int] = []
         if "," in text:
-            found = [column for item in text.split(",") for column in self.find(item.strip(), flag, required)]
+            found = self.find_all(map(str.strip, text.split(",")), flag, required)
         elif re.fullmatch(r"-?\d{1,9}", text):
             among = present if int(text) < 0 else range(len(self.columns))
             found = [among[int(text)]] if -len(among) <= int(text) < len(among) else []
@@ -97,7 +97,10 @@ class InferredSchema:
         if required and not found:
             has = f"{len(present)} columns and no header" if self.names is None else listed(self.names)
             raise InputError(f"{self.where} has no column {wanted!r} ({flag}); it has {has}")
-        return list(dict.fromkeys(found))
+        return found
+
+    def find_all(self, wanted: Iterable[str | int], flag: str, required: bool) -> list[int]:
+        return list(dict.fromkeys(column for item in wanted for column in self.find(item, flag, required)))
 
 
 @dataclass(frozen=True)
@@ -184,35 +187,30 @@ def _by_look(schema: InferredSchema, among: list[int]) -> list[int]:
     raise _undecided(schema, f"cannot tell which of the {len(among)} columns holds the labels")
 
 
-def _guess_labels(
-    schema: InferredSchema, among: list[int], matched: bool, task: str | None, expected: Expected
+def _find_labels(
+    schema: InferredSchema, among: list[int], matched: bool, options: ReadOptions, expected: Expected
 ) -> tuple[list[int], bool]:
     """The labels among free columns, and whether that is a guess. If `matched`, features are taken."""
     if not among or (matched and expected.labels == "ignored"):
         return [], False
-    if not matched and len(among) == expected.n_features:
-        return [], False
-    if found := _by_name(schema, among):
+    if (found := _by_name(schema, among)) or (not matched and len(among) == expected.n_features):
         return found, False
     ends = among if matched or len(among) < 2 else [among[0], among[-1]]
     if len(found := _by_known_classes(schema, ends, expected.classes or ())) == 1:
         return found, False
     if schema.label_column in among and not matched:
         return [schema.label_column], True
-    if task == "regression":
+    if "regression" in (options.task, expected.task) and expected.labels == "read":
         raise _undecided(schema, "cannot tell which column holds the target")
     if matched:
-        # A store takes new classes. A model that knows none of a column's texts has no use for it.
-        looks = ("whole",) if expected.adapt and expected.classes else ("whole", "text")
-        found = schema.looking(among, *looks) if len(among) == 1 or not expected.classes else []
-        return found if len(found) == 1 else [], True
+        # A store takes new classes, but a model has no use for text of which it knows nothing.
+        found = schema.looking(among, "whole", "" if expected.adapt and expected.classes else "text")
+        return found if len(found) == 1 and not expected.label_column else [], True
     if found := _by_text(schema, among):
         return found, True
     # Where the width is wrong either way, that is the error to give.
-    return _by_look(schema, among) if len(among) > 1 and expected.n_features in (
-        None,
-        len(among) - 1,
-    ) else [], True
+    fits = len(among) > 1 and expected.n_features in (None, len(among) - 1)
+    return _by_look(schema, among) if fits else [], True
 
 
 def _match(schema: InferredSchema, expected: Expected, taken: set[int]) -> list[int] | None:
@@ -270,9 +268,30 @@ def _looks_like_id(schema: InferredSchema, column: int) -> bool:
         return False
     if _ID_NAME.fullmatch(str(schema.title(column))) or (look == "text" and len(values) >= 12):
         return schema.distinct(column) > 0.9
-    return look == "whole" and bool(
-        (np.diff(values) == 1).all() or (len(values) >= 20 and (np.diff(values) > 0).all())
-    )
+    steps = np.diff(values) if look == "whole" else np.zeros(1)
+    return bool((steps == 1).all() or (len(values) >= 20 and (steps > 0).all()))
+
+
+def _id_columns(schema: InferredSchema, options: ReadOptions, expected: Expected) -> list[int]:
+    """A store needs the IDs in each file. A model needs none, unless they were asked for with predictions."""
+    needed = not expected.adapt or (expected.labels == "ignored" and bool(options.id_columns))
+    if options.id_columns:
+        return schema.find_all(options.id_columns, "--id-column", needed)
+    if needed and (lacking := [name for name in expected.id_columns if not schema.find(name, "", False)]):
+        raise _lacks(schema, lacking, f"in which {expected.owner} has its IDs")
+    return schema.find_all(expected.id_columns, "", False)
+
+
+def _check_features(schema: InferredSchema, features: list[int], vectors: Sequence[int]) -> None:
+    if not features:
+        raise InputError(f"{schema.where} has no columns of features; if they run together, give --delimiter")
+    for at in schema.looking(features, "other"):
+        if at not in vectors or len(features) > 1:
+            why = "must be the only feature" if at in vectors else "is not a number, text or a time"
+            raise InputError(
+                f"{schema.where}: column {schema.title(at)!r} holds {schema.columns[at].stored}, which "
+                f"{why}; --ignore-column leaves a column out"
+            )
 
 
 def choose_roles(
@@ -280,78 +299,53 @@ def choose_roles(
 ) -> Roles:
     """`vectors` are the columns that could each hold all the features."""
     # The first file checks a flag's spelling; a later one may simply lack the column.
-    first, index = expected.n_features is None, _index_columns(schema)
-    ignored = {
-        at for wanted in options.ignore_columns for at in schema.find(wanted, "--ignore-column", first)
-    }
-    categorical = {at for wanted in options.categorical for at in schema.find(wanted, "--categorical", first)}
-    ids = [at for wanted in options.id_columns for at in schema.find(wanted, "--id-column")]
-    for name in () if ids else expected.id_columns:
-        if not (found := schema.find(name, "", required=False)) and not expected.adapt:
-            raise _lacks(schema, [name], f"in which {expected.owner} has its IDs")
-        ids += found
-    ids, labels = list(dict.fromkeys(ids)), _given_labels(schema, options, index, expected)
-    if both := set(ids) & set(labels or ()):
-        raise InputError(
-            f"{schema.where}: column {schema.titles(list(both))} cannot be both the labels and an ID"
-        )
-    taken = ignored | set(labels or ())
+    first, index, notes = expected.n_features is None, _index_columns(schema), []
+    categorical = set(schema.find_all(options.categorical, "--categorical", first))
+    ids, labels = _id_columns(schema, options, expected), _given_labels(schema, options, index, expected)
+    taken = {*schema.find_all(options.ignore_columns, "--ignore-column", first), *(labels or ())}
     blank = schema.blank - taken - set(ids)
-    features = (
-        None
-        if set(vectors) - taken and not expected.feature_names
-        else _match(schema, expected, taken | blank)
-    )
-    if both := set(ids) & set(features or ()):
-        raise InputError(
-            f"column {schema.titles(list(both))} cannot be an ID, since {expected.owner} has it as a feature"
-        )
+    features = _match(schema, expected, taken | blank)
+    for role, columns in (("the labels", labels), (f"a feature of {expected.owner}", features)):
+        if both := [at for at in ids if at in (columns or ())]:
+            raise InputError(f"{schema.where}: {schema.titles(both)} cannot be both {role} and an ID")
     taken |= {*blank, *ids, *(features or ())}
-    index = [column for column in index if column not in taken]
-    notes = [f"column {schema.title(column)!r} is a row index, and is left out" for column in index]
-    free = [column for column in range(len(schema.columns)) if column not in taken and column not in index]
-    vectors = [column for column in vectors if column in free and features is None]
+    notes += [
+        f"column {schema.title(at)!r} is a row index, and is left out" for at in index if at not in taken
+    ]
+    free = [at for at in range(len(schema.columns)) if at not in taken and at not in index]
+    vector = [at for at in vectors if at in free and features is None][:1]
+
     if labels is None:
-        task = options.task or expected.task if expected.labels == "read" else None
-        among = [at for at in free if at not in categorical and at not in vectors[:1]]
-        labels, guessed = _guess_labels(schema, among, features is not None or bool(vectors), task, expected)
-        free = [column for column in free if column not in labels]
-        if labels and guessed and expected.labels == "read" and not expected.label_column:
-            notes.append(
-                f"warning: it is a guess that column {schema.titles(labels)} holds the labels "
-                "(--label-column settles it, or gives none)"
-            )
+        among = [at for at in free if at not in categorical and at not in vector]
+        labels, guessed = _find_labels(schema, among, features is not None or bool(vector), options, expected)
+        free = [at for at in free if at not in labels]
+        if labels and guessed and expected.labels == "read":
+            guess = f"it is a guess that column {schema.titles(labels)} holds the labels"
+            notes.append(f"warning: {guess} (--label-column settles it, or gives none)")
         elif not labels and features is None and expected.labels == "read":
             notes.append("no column looks like labels (--label-column chooses one)")
+
     names = None if features is None else expected.feature_names
     if features is None:
-        features, free = (vectors[:1], [at for at in free if at != vectors[0]]) if vectors else (free, [])
-    if free and not expected.adapt:
-        why = (
-            f"beside {schema.titles(features)}, which holds all features"
-            if vectors
-            else f"which {expected.owner} lacks"
-        )
-        raise InputError(f"{schema.where} has {schema.titles(free)}, {why}; see --ignore-column")
-    if free:
-        notes.append(f"{expected.owner} does not use {schema.titles(free)}")
-    if not features:
-        raise InputError(
-            f"{schema.where} has no columns of features; if its values run together, give --delimiter"
-        )
-    for at in schema.looking(() if vectors else features, "other"):
-        raise InputError(
-            f"{schema.where}: column {schema.title(at)!r} holds {schema.columns[at].plain}, which is not a "
-            "number, text or a time; leave it out with --ignore-column"
-        )
-    for at in (at for at in features if first and at not in categorical and _looks_like_id(schema, at)):
-        notes.append(
-            f"column {schema.title(at)!r} looks like an ID; --id-column or --ignore-column leaves it out"
-        )
+        features = vector if vector and expected.adapt else free
+    if extra := sorted(set(free) - set(features)):
+        if not expected.adapt:
+            titles = schema.titles(extra)
+            raise InputError(
+                f"{schema.where} has {titles}, which {expected.owner} lacks; see --ignore-column"
+            )
+        notes.append(f"{expected.owner} does not use {schema.titles(extra)}")
+    _check_features(schema, features, vectors)
     if names is None and schema.names is not None:
-        names = tuple(_comparable(schema.names[column]) for column in features)
+        names = tuple(_comparable(schema.names[at]) for at in features)
         if len(set(names)) < len(names) or "" in names:
             notes.append("some column names are empty or repeated, so columns go by position")
             names = None
+    like_ids = (
+        schema.title(at) for at in features if first and at not in categorical and _looks_like_id(schema, at)
+    )
+    notes += [
+        f"column {name!r} looks like an ID; --id-column or --ignore-column leaves it out" for name in like_ids
+    ]
     labels = labels if expected.labels == "read" else []
     return Roles(features, labels, ids, categorical, sorted(blank), names, tuple(notes))

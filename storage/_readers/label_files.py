@@ -11,6 +11,7 @@ import pyarrow as pa
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._readers.arrays import Along, LabelArray, read_arrays
 from rvfldl_dask.storage._readers.cells import is_number, number
+from rvfldl_dask.storage._readers.conversion import LabelColumn
 from rvfldl_dask.storage._readers.files import error_context, shown
 from rvfldl_dask.storage._readers.formats import inspected
 from rvfldl_dask.storage._readers.keys import labels_key
@@ -21,7 +22,7 @@ from rvfldl_dask.storage._readers.options import ReadOptions
 from rvfldl_dask.storage._readers.screening import RawBlock
 from rvfldl_dask.storage._readers.splitting import split_rows
 from rvfldl_dask.storage._readers.stored import Container, WholeArray
-from rvfldl_dask.storage._readers.tables import TableFile, column_labels
+from rvfldl_dask.storage._readers.tables import TableFile
 from rvfldl_dask.storage._readers.text import Extent, TextFile
 from rvfldl_dask.storage._readers.types import Array, Expected, Reading
 from rvfldl_dask.storage._readers.words import LABEL_WORDS, listed, plain
@@ -44,7 +45,7 @@ def _pick(names: Any, name: str) -> int:
 
 def _from_table(table: TableFile) -> LabelArray:
     column = pa.concat_arrays([array for (array,) in table.scan([_pick(table.names or [""], table.name)])])
-    found, faults = column_labels(column)
+    found, faults = LabelColumn(0).convert(column)
     for row, reason in faults.items():
         raise InputError(f"{table.name}, row {row} (counted from 0): {reason}")
     return LabelArray(_held(found), table.name)

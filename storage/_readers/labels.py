@@ -57,9 +57,8 @@ def check_classes(classes: Collection[Any], where: str) -> None:
 def _fraction_among(texts: Iterable[str]) -> str | None:
     """A label with a fraction, if there is one and all are numbers."""
     values = {text: _value(text) for text in texts if text.lower() not in MISSING}
-    return (
-        None if None in values.values() else min((t for t, v in values.items() if v and v % 1), default=None)
-    )
+    fractions = (text for text, value in values.items() if value and value % 1)
+    return None if None in values.values() else min(fractions, default=None)
 
 
 def _look_like_counts(counts: Counter[str]) -> bool:
@@ -132,34 +131,38 @@ class LabelPlan:
 
     def decode(self, values: Array) -> tuple[Array, dict[int, str]]:
         """A label or a row of targets for each row of an array, and the rows whose label is unusable."""
-        values, faults = values.reshape(len(values), -1 if len(values) else 1), {}
+        wrong: Any = ()
+        values, fault = values.reshape(len(values), -1 if len(values) else 1), ""
         if values.dtype.kind in "SOT":
-            texts = [
-                item.decode() if isinstance(item, bytes) else str(item) for item in values.ravel().tolist()
-            ]
+            texts = (item.decode() if isinstance(item, bytes) else str(item) for item in values.ravel())
             values = np.array([text[: MAX_LABEL_CHARACTERS + 1] for text in texts], dtype=str)[:, None]
         if self.task == "regression":
-            if values.dtype.kind == "U":
-                try:
-                    values = np.array([number(text) for text in values[:, 0].tolist()])[:, None]
-                except ValueError:
-                    raise InputError(f"{self.source} holds text, and regression needs numbers") from None
-            labels = values.astype(np.float64)
-            faults = dict.fromkeys(
-                np.flatnonzero(np.isinf(labels).any(axis=1)).tolist(), "the target is infinite"
-            )
-            absent = np.isnan(labels).any(axis=1)
+            labels = self._targets(values)
+            absent, wrong = np.isnan(labels).any(axis=1), np.isinf(labels).any(axis=1)
+            fault = "the target is infinite"
         elif values.shape[1] > 1:
-            labels, absent = (values == 1).argmax(axis=1), np.isnan(values).all(axis=1)
+            labels, absent, wrong = (
+                (values == 1).argmax(axis=1),
+                np.isnan(values).all(axis=1),
+                ~is_one_hot(values),
+            )
             labels = labels if self.names is None else from_texts(list(self.names))[labels]
-            reason = (
+            fault = (
                 "the labels have several columns, but are not one-hot (for targets, give --task regression)"
             )
-            faults = dict.fromkeys(np.flatnonzero(~is_one_hot(values)).tolist(), reason)
         else:
             labels = values[:, 0].astype(values.dtype.newbyteorder("="), copy=False)
             absent = labels == "" if labels.dtype.kind == "U" else ~np.isfinite(labels)
+        faults = dict.fromkeys(np.flatnonzero(wrong).tolist(), fault)
         return labels, faults | dict.fromkeys(np.flatnonzero(absent).tolist(), MISSING_LABEL)
+
+    def _targets(self, values: Array) -> Array:
+        try:
+            return (
+                np.vectorize(number, "d")(values) if values.dtype.kind == "U" else values.astype(np.float64)
+            )
+        except ValueError:
+            raise InputError(f"{self.source} holds text, and regression needs numbers") from None
 
 
 class LabelWatch:

@@ -72,7 +72,7 @@ class _LibsvmPart:
         step = table_rows(8 * self.width)  # so that a table is small even when it is made dense
         for block in self.text.blocks(self.extent, quoted=False):
             lines, runs, faults, count = _data_lines(block), [], {}, 0
-            for run in parse_runs(list(lines.values()), lambda data: load(io.BytesIO(data))) if lines else ():
+            for run in parse_runs(list(lines.values()), lambda data: load(io.BytesIO(data))):
                 if isinstance(run, ValueError):
                     beyond = f"an index lies beyond the {self.width} features"
                     faults[count] = beyond if "n_features" in str(run) else f"not LIBSVM ({run})"

@@ -21,6 +21,10 @@ def check_features(n_features: int, where: str, most: int = MAX_FEATURES) -> Non
         raise InputError(f"{where}: there are no features")
 
 
+def check_columns(n_columns: int, where: str) -> None:
+    check_features(n_columns - 1 or 1, where, MAX_TABLE_COLUMNS)  # one may be the labels
+
+
 def check_whole(n_bytes: int, where: str, advice: str) -> None:
     if n_bytes > MAX_WHOLE_BYTES:
         raise InputError(

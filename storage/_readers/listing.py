@@ -30,8 +30,10 @@ _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|notes?|changelog)(\.txt)?$|(?!part-).*\.(md|rst|pdf|names|json|toml|log)$"
 )
 _SYSTEM_NAME = re.compile(
-    r"(\.|~\$|_(started|committed)_).*|__MACOSX|Thumbs\.db|desktop\.ini|_SUCCESS|_delta_log|(_common)?_metadata|_temporary"
+    r"(\.|~\$|_(started|committed)_).*|__MACOSX|Thumbs\.db|desktop\.ini"
+    r"|_SUCCESS|_delta_log|(_common)?_metadata|_temporary"
 )
+_HEADER_AT_MOST = re.compile(rb"([^\W\d][\w .]*([,;\t][^\W\d][\w .]*)+)?\s*")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _OWN_NAMES = {"manifests", "states", MODEL_FILE}
@@ -174,9 +176,7 @@ def _is_empty_part(url: str) -> bool:
         if (start := file.head(2**16)).startswith(b"PAR1"):
             with open_parquet_file(file) as source:
                 return not source.metadata.num_rows
-        return (
-            re.fullmatch(rb"([^\W\d][\w .]*([,;\t][^\W\d][\w .]*)+)?\s*", start) is not None
-        )  # a header at most
+        return _HEADER_AT_MOST.fullmatch(start) is not None
     return False
 
 
@@ -260,20 +260,21 @@ def _data_files(urls: list[str], source: str) -> list[str]:
     ]
 
 
+def _refuse_versioned(found: _Found) -> None:
+    beside = [f"{found.root}/{log}" for log in _VERSIONED if (locate(found.root) / log).exists()]
+    for folder, name in map(posixpath.split, [*beside, *found.urls]):
+        if name in _VERSIONED:
+            raise InputError(
+                f"{shown(folder)} is a {_VERSIONED[name]} table, whose files include removed rows; "
+                "export its current rows as Parquet"
+            )
+
+
 def _choose(source: str, labels: list[str], options: ReadOptions, expected: Expected) -> Listing:
     found, split = _find(source), options.split or expected.split
     urls, reasons = found.urls, {}
-    logs = (
-        []
-        if urls == [source]
-        else [*urls, *(f"{found.root}/{log}" for log in _VERSIONED if (locate(found.root) / log).exists())]
-    )
-    for folder, log in (posixpath.split(url) for url in logs if posixpath.basename(url) in _VERSIONED):
-        raise InputError(
-            f"{shown(folder)} is a {_VERSIONED[log]} table, whose files include removed rows; "
-            "export its current rows as Parquet"
-        )
     if urls != [source]:
+        _refuse_versioned(found)
         reasons = {url: reason for url in urls if (reason := _why_not(url, found.root, options))}
         urls = [url for url in urls if url not in reasons and url not in labels]
     elif _is_folder(source) and (kind := kind_of(source)):
@@ -315,7 +316,7 @@ def _paired(units: list[Unit], labels: list[str], source: str, options: ReadOpti
 def list_units(
     source: str | os.PathLike[str], options: ReadOptions, expected: Expected = NOTHING_EXPECTED
 ) -> Listing:
-    """The source's units, sorted by name, and the files that were passed over. No data is read."""
+    """The source's units, sorted by name, and the files that were passed over. No rows are read."""
     source = _absolute(source)
     with error_context(shown(source)):
         labels = [] if options.labels is None else _find(_absolute(options.labels)).urls

@@ -8,6 +8,7 @@ from typing import Any
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._readers.arrays import read_arrays
+from rvfldl_dask.storage._readers.cells import cell_type
 from rvfldl_dask.storage._readers.files import error_context, shown
 from rvfldl_dask.storage._readers.formats import inspected, open_text
 from rvfldl_dask.storage._readers.label_files import by_columns, open_labels, with_labels
@@ -21,7 +22,8 @@ from rvfldl_dask.storage._readers.types import NOTHING_EXPECTED, Expected, Readi
 from rvfldl_dask.storage._readers.words import is_counting
 
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-Levels = Mapping[str, Sequence[str]]
+Levels = Mapping[str, list[str]]  # for each key of Hive's folders, values that show its kind
+_SHARED = ("n_features", "feature_names", "image_shape", "column_kinds", "label_column", "id_columns")
 
 
 def _read_rows(
@@ -35,8 +37,16 @@ def _read_rows(
     named = {*(expected.feature_names or ()), *(expected.target_names or ()), *expected.id_columns}
     named |= {str(name) for name in (expected.label_column, options.label_column, *options.id_columns)}
     named |= set(unit.partition_keys if expected.n_features is None else ())
-    own = {key: [value, *levels[key]] for key, value in partitions_of(unit.name).items() if key in named}
-    return read_table(with_partitions(table, own), options, expected)
+    own = {key: value for key, value in partitions_of(unit.name).items() if key in named}
+    return read_table(with_partitions(table, own, levels), options, expected)
+
+
+def _levels(units: Sequence[Unit]) -> Levels:
+    """One word makes a key a category, since a folder's name is no slip of the keyboard."""
+    levels: dict[str, list[str]] = {}
+    for key, value in dict.fromkeys(item for unit in units for item in partitions_of(unit.name).items()):
+        levels.setdefault(key, []).append(value)
+    return {key: ([v for v in some if cell_type(v) == "text"] or some)[:10] for key, some in levels.items()}
 
 
 def _read(unit: Unit, levels: Levels, options: ReadOptions, expected: Expected) -> Reading:
@@ -53,21 +63,18 @@ def _read(unit: Unit, levels: Levels, options: ReadOptions, expected: Expected) 
             table = _read_rows(found, unit, levels, replace(options, label_column="none"), NOTHING_EXPECTED)
             return by_columns(table, y, options, expected)
         reading = _read_rows(found, unit, levels, options, expected)
-        return (
-            reading
-            if y is None or expected.labels == "ignored"
-            else with_labels(reading, y, options, expected)
-        )
+        if y is None or expected.labels == "ignored":
+            return reading
+        return with_labels(reading, y, options, expected)
 
 
 def _open(levels: Levels, options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
     reading = _read(unit, levels, options, expected)
-    if (options.id_columns and not reading.id_columns) or (
-        options.categorical and expected.n_features is None and not reading.column_kinds
-    ):
-        raise InputError(
-            f"{reading.name}: --id-column and --categorical name columns among a table's features"
-        )
+    unmet = (options.id_columns and not reading.id_columns) or (
+        options.categorical and not reading.column_kinds
+    )
+    if unmet and expected.n_features is None:
+        raise InputError(f"{reading.name}: --id-column and --categorical are for the columns of a table")
     if options.shape is None:
         return reading
     if math.prod(options.shape) != reading.n_features:
@@ -81,23 +88,12 @@ def _open(levels: Levels, options: ReadOptions, expected: Expected, unit: Unit) 
 
 def _learn(expected: Expected, reading: Reading) -> Expected:
     """What later units must match, once this one has been seen."""
-    expected = replace(
-        expected,
-        task=expected.task or reading.task,
-        target_names=expected.target_names or reading.target_names,
-    )
+    if expected.task is None:
+        expected = replace(expected, task=reading.task, target_names=reading.target_names)
     if expected.n_features is not None:
         return expected
-    shared = (
-        "n_features",
-        "feature_names",
-        "image_shape",
-        "column_kinds",
-        "label_column",
-        "id_columns",
-        "empty_columns",
-    )
-    return replace(expected, owner=reading.name, **{name: getattr(reading, name) for name in shared})
+    shared = {name: getattr(reading, name) for name in _SHARED}
+    return replace(expected, owner=reading.name, empty_columns=reading.empty_columns, **shared)
 
 
 def _check(readings: Sequence[Reading], expected: Expected) -> None:
@@ -109,7 +105,7 @@ def _check(readings: Sequence[Reading], expected: Expected) -> None:
                 f"{reading.name} has {reading.n_features:,} features, "
                 f"and {expected.owner} has {expected.n_features:,}"
             )
-        if expected.column_kinds and not reading.column_kinds:
+        if expected.column_kinds and not (reading.column_kinds or expected.empty_columns):
             raise InputError(
                 f"{reading.name} holds only numbers, and {expected.owner} has categories or times"
             )
@@ -132,15 +128,12 @@ def open_units(
 ) -> list[Reading]:
     """Work out what each unit holds. All come back with the same columns in the same order.
 
-    Their kinds differ only where a column is empty in the first.
-
-    `run(function, items)` maps in order; it lets a cluster open many files at once.
+    A column's kind differs between them only if it is empty in the first. `run(function, items)` maps in
+    order; it lets a cluster open many files at once.
     """
     if not units:
         return []
-    run, levels = run or map, dict[str, list[str]]()
-    for key, value in dict.fromkeys(item for unit in units for item in partitions_of(unit.name).items()):
-        levels.setdefault(key, []).append(value)
+    run, levels = run or map, _levels(units)
     first = _open(levels, options, expected, units[0])
     settled = _learn(expected, first)
     readings = [first, *(run(partial(_open, levels, options, settled), units[1:]) if units[1:] else ())]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,62 +52,52 @@ class ScreenedPart:
                 labels, unusable = (None, {}) if block.labels is None else self.labels.decode(block.labels)
                 faults = unusable | self._not_finite(block.features) | block.faults
                 bad = sorted(faults)
-                for row in bad if self.on_error != "skip" else ():
-                    if self.on_error == "stop" or faults[row] != MISSING_LABEL:
-                        raise InputError(
-                            f"{block.place(row, True)}: {faults[row]}; --on-error skip sets such rows aside"
-                        )
-                skipped = tuple(
-                    Skipped(
-                        block.place(row, False),
-                        faults[row],
-                        row - count,
-                        "" if block.names is None else str(block.names[row]),
-                    )
-                    for count, row in enumerate(bad)
+                skipped = tuple(self._skip(block, row, faults[row], row - n) for n, row in enumerate(bad))
+                kept = np.delete(np.arange(block.features.shape[0]), bad) if bad else None
+                features, labels, names, ids = (
+                    _take(rows, kept) for rows in (block.features, labels, block.names, block.ids)
                 )
-                without = partial(
-                    _without, np.delete(np.arange(block.features.shape[0]), bad) if bad else None
-                )
-                features = without(block.features)
                 if isinstance(features, np.ndarray):
                     features = np.ascontiguousarray(_narrowest(features, dtype) if self.narrow else features)
                     dtype = features.dtype
-                yield Table(
-                    features, watch.see(without(labels)), without(block.names), skipped, without(block.ids)
-                )
+                yield Table(features, watch.see(labels), names, skipped, ids)
+
+    def _skip(self, block: RawBlock, row: int, fault: str, position: int) -> Skipped:
+        if self.on_error == "stop" or (self.on_error is None and fault != MISSING_LABEL):
+            raise InputError(f"{block.place(row, True)}: {fault}; --on-error skip sets such rows aside")
+        name = "" if block.names is None else str(block.names[row])
+        return Skipped(block.place(row, False), fault, position, name)
 
     def _not_finite(self, features: Any) -> dict[int, str]:
         """The rows with an infinity, and with a gap if the user said what becomes of bad rows."""
-        test = np.isinf if self.on_error is None else lambda values: ~np.isfinite(values)
-        found: list[tuple[int, int, float]] = []
-        if isinstance(features, pa.Table):
-            for at, column in enumerate(map(whole, features.columns)):
-                if pa.types.is_floating(column.type):
-                    values = as_numpy(column)
-                    found += [(row, at, values[row]) for row in np.flatnonzero(test(values)).tolist()]
-                elif self.on_error and column.null_count:
-                    found += [(row, at, np.nan) for row in np.flatnonzero(column.is_null()).tolist()]
-        elif features.dtype.kind == "f" and isinstance(features, np.ndarray):
-            if (wrong := test(features)).any():
-                rows = np.flatnonzero(wrong.any(axis=1))
-                found = [
-                    (row, at, features[row, at])
-                    for row, at in zip(rows.tolist(), wrong[rows].argmax(axis=1).tolist(), strict=True)
-                ]
-        elif features.dtype.kind == "f" and (wrong := test(features.data)).any():
-            entries = features.tocoo()
-            found = list(
-                zip(*(a[wrong].tolist() for a in (entries.row, entries.col, entries.data)), strict=True)
-            )
-        faults = {}
-        for row, at, value in reversed(found):
-            title = self.titles[at] if self.titles else at
-            faults[row] = f"{'a missing value' if np.isnan(value) else 'infinity'} in column {title!r}"
+        faults: dict[int, str] = {}
+        for rows, columns, values in _entries(features, gaps=self.on_error is not None):
+            for row, at, value in zip(rows.tolist(), columns.tolist(), values.tolist(), strict=True):
+                what = "a missing value" if np.isnan(value) else "infinity"
+                faults.setdefault(row, f"{what} in column {self.titles[at] if self.titles else at!r}")
         return faults
 
 
-def _without(kept: Array | None, rows: Any) -> Any:
+def _entries(features: Any, gaps: bool) -> Iterator[tuple[Array, Array, Array]]:
+    """The rows, columns and values of infinities, and perhaps of gaps. A matrix gives the first of a row."""
+    test = (lambda values: ~np.isfinite(values)) if gaps else np.isinf
+    if isinstance(features, pa.Table):
+        for at, column in enumerate(map(whole, features.columns)):
+            if pa.types.is_floating(column.type) or (gaps and column.null_count):
+                floating = pa.types.is_floating(column.type)
+                values = as_numpy(column) if floating else np.where(column.is_null(), np.nan, 0)
+                rows = np.flatnonzero(test(values))
+                yield rows, np.full(len(rows), at), values[rows]
+    elif features.dtype.kind == "f" and isinstance(features, np.ndarray):
+        if (wrong := test(features)).any():
+            rows = np.flatnonzero(wrong.any(axis=1))
+            columns = wrong[rows].argmax(axis=1)
+            yield rows, columns, features[rows, columns]
+    elif features.dtype.kind == "f" and (wrong := test(features.data)).any():
+        yield features.tocoo().row[wrong], features.indices[wrong], features.data[wrong]
+
+
+def _take(rows: Any, kept: Array | None) -> Any:
     if kept is None or rows is None:
         return rows
     return rows.take(kept) if isinstance(rows, pa.Table) else rows[kept]

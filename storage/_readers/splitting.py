@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from rvfldl_dask.storage._readers.cells import NULLS, PADDING
-from rvfldl_dask.storage._readers.limits import MAX_TABLE_COLUMNS, check_features
+from rvfldl_dask.storage._readers.limits import check_columns
 
 _UNCLOSED = "\uffff"  # a noncharacter, which stands for a quote that nothing closes
 
@@ -76,7 +76,7 @@ def split_rows(data: bytes, delimiter: str, name: str = "") -> list[TextRow]:
     def cells(
         data: bytes, width: int, on_ragged: Callable[[Any], str] | None = None
     ) -> list[tuple[str, ...]]:
-        check_features(width - 1 or 1, name, MAX_TABLE_COLUMNS)
+        check_columns(width, name)
         table = read_columns(data, delimiter, width, dict.fromkeys(range(width), pa.string()), ".", on_ragged)
         return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 

@@ -8,22 +8,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache, partial
+from itertools import islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._columns import whole
 from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers.cells import infer_cells
+from rvfldl_dask.storage._readers.delimited import open_delimited
 from rvfldl_dask.storage._readers.files import File
-from rvfldl_dask.storage._readers.limits import (
-    MAX_TABLE_COLUMNS,
-    PART_BYTES,
-    check_features,
-    check_whole,
-    table_rows,
-)
+from rvfldl_dask.storage._readers.limits import PART_BYTES, check_columns, check_whole, table_rows
 from rvfldl_dask.storage._readers.options import ReadOptions
 from rvfldl_dask.storage._readers.screening import RawBlock, numbered
 from rvfldl_dask.storage._readers.tables import TableFile
@@ -57,7 +54,7 @@ def _parquet_blocks(file: File, groups: range, first: int, size: int, types: Typ
 def open_parquet(file: File, options: ReadOptions) -> TableFile:
     with open_parquet_file(file) as source:
         metadata, schema = source.metadata, source.schema_arrow
-        check_features(len(schema) - 1 or 1, file.name, MAX_TABLE_COLUMNS)
+        check_columns(len(schema), file.name)
         if not metadata.num_rows:
             raise InputError(f"{file.name} is empty: it has no rows")
         if len(set(schema.names)) < len(schema):
@@ -68,7 +65,7 @@ def open_parquet(file: File, options: ReadOptions) -> TableFile:
     width = len(schema)
     for column in filter(is_vector, head):
         with suppress(InputError):  # the column may yet be left out
-            width += VectorColumn.of(column, file.name, options, NOTHING_EXPECTED).width
+            width += VectorColumn.of(0, column, file.name, options, NOTHING_EXPECTED).width
     # Arrow spends time on each column of a batch, so many columns get more rows than a table's share.
     size, parts = max(table_rows(8 * width), min(256, len(schema) // 16)), []
     start = first = stop = 0
@@ -92,43 +89,35 @@ def _json_runs(block: LineBlock, texts: Sequence[str]) -> Iterator[tuple[list[in
     """Runs of objects with their lines. A nested object gives columns such as `address.city`."""
     from pyarrow import json
 
-    # Arrow would make times of some strings, and an ID must stay as it is.
-    how = json.ParseOptions(pa.schema([(name, pa.string()) for name in texts if "." not in name]))
-    whole_block = json.ReadOptions(use_threads=False, block_size=2**30)
-    # Python writes NaN, which JSON lacks.
-    data = (
-        re.sub(rb'("(?:[^"\\\n]|\\.)*+")|NaN', lambda at: at[1] or b"null", block.data)
-        if b"NaN" in block.data
-        else block.data
-    )
-    lines = {at: line for at, line in enumerate(data.split(b"\n")) if line.strip()}
-    places = list(lines)
-    for run in (
-        parse_runs(list(lines.values()), lambda data: json.read_json(pa.BufferReader(data), whole_block, how))
-        if lines
-        else ()
-    ):
-        count = 1 if isinstance(run, ValueError) else run.num_rows
-        while isinstance(run, pa.Table) and any(map(pa.types.is_struct, run.schema.types)):
-            run = run.flatten()
-        yield places[:count], run
-        places = places[count:]
+    def parse(data: bytes) -> pa.Table:
+        if b"NaN" in data:  # Python writes it, and JSON lacks it
+            data = re.sub(rb'("(?:[^"\\\n]|\\.)*+")|NaN', lambda match: match[1] or b"null", data)
+        how = json.ParseOptions(pa.schema([(name, pa.string()) for name in texts if "." not in name]))
+        table = json.read_json(pa.BufferReader(data), json.ReadOptions(False, 2**30), how)
+        while any(map(pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        return table
+
+    lines = {at: line for at, line in enumerate(block.data.split(b"\n")) if line.strip()}
+    places = iter(lines)
+    for run in parse_runs(list(lines.values()), parse):
+        yield list(islice(places, 1 if isinstance(run, ValueError) else run.num_rows)), run
 
 
-def _json_blocks(
-    text: TextFile, extent: Extent, names: list[str], texts: list[str], types: Types
-) -> Iterator[RawBlock]:
+def _json_blocks(text: TextFile, extent: Extent, schema: pa.Schema, types: Types) -> Iterator[RawBlock]:
+    texts = [field.name for field in schema if field.type == pa.string()]
     for block in text.blocks(extent, quoted=False):
         for lines, run in _json_runs(block, texts):
-            found = (
-                {} if isinstance(run, ValueError) else dict(zip(run.column_names, run.columns, strict=True))
-            )
-            faults = {0: f"not JSON like the other lines ({run})"} if isinstance(run, ValueError) else {}
-            for name in found.keys() - set(names):
-                rows = (row for row, value in enumerate(found[name].to_pylist()) if value is not None)
+            found, faults = {}, {}
+            if isinstance(run, ValueError):
+                faults[0] = f"not JSON like the other lines ({run})"
+            else:
+                found = {name: run[name] for name in run.column_names if run[name].null_count < len(run)}
+            for name in found.keys() - set(schema.names):
+                rows = np.flatnonzero(found[name].is_valid()).tolist()
                 faults |= dict.fromkeys(rows, f"the key {name!r} is in none of the first lines")
-            columns = {str(at): found.get(names[at], pa.nulls(len(lines))) for at in types}
-            yield RawBlock(pa.table(columns), None, block.places(lines), faults)
+            columns = [found.get(schema[at].name, pa.nulls(len(lines), schema[at].type)) for at in types]
+            yield RawBlock(pa.table(columns, list(map(str, types))), None, block.places(lines), faults)
 
 
 def open_json_lines(text: TextFile, options: ReadOptions) -> TableFile:
@@ -139,18 +128,15 @@ def open_json_lines(text: TextFile, options: ReadOptions) -> TableFile:
     # A stray value of another type splits a column, so each column's longest run shows its type.
     head = {name: pa.nulls(0) for table in tables for name in table.column_names}
     for table in sorted(tables, key=len):
-        head |= {
-            name: whole(column)[:2000] for name, column in zip(table.column_names, table.columns, strict=True)
-        }
-    texts = [name for name, column in head.items() if pa.types.is_timestamp(column.type)]
+        head |= {name: whole(table[name])[:2000] for name in table.column_names}
+    # Arrow makes times of some strings, but an ID must stay as it is.
+    types = {name: pa.string() if pa.types.is_timestamp(c.type) else c.type for name, c in head.items()}
     # JSON has no type for dates, and many programs write decimals as strings.
     for name in [name for name, column in head.items() if column.type == pa.string()]:
         if infer_cells(cells := head[name].fill_null("").to_pylist()).look in ("time", "fraction"):
             head[name] = cells
-    parts = [
-        partial(_json_blocks, text, extent, list(head), texts)
-        for extent in text.extents(Extent(), options.on_error == "skip")
-    ]
+    extents = text.extents(Extent(), options.on_error == "skip")
+    parts = [partial(_json_blocks, text, extent, pa.schema(types)) for extent in extents]
     return TableFile(text.file.name, "JSON Lines", list(head), list(head.values()), parts, notes=text.notes)
 
 
@@ -161,11 +147,8 @@ def _load_arff(text: TextFile) -> pa.Table:
     check_whole(8 * text.file.size, f"{text.file.name}, an ARFF file,", "save it as CSV")
     content = b"".join(block.data for block in text.blocks(Extent(), quoted=False)).decode("utf-8-sig")
     # The library lacks dates, and would cut the fraction off an "integer".
-    content = re.sub(
-        r"(?im)^(@attribute\s+(?:'.*?'|\".*?\"|\S+)\s+)(?:(date\b.*)|integer)",
-        lambda m: m[1] + ("string" if m[2] else "real"),
-        content,
-    )
+    attribute = r"""(?im)^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)"""
+    content = re.sub(attribute + r"date\b.*", r"\1string", re.sub(attribute + "integer", r"\1real", content))
     try:
         found = arff.loads(content)
     except arff.ArffException as error:
@@ -185,18 +168,8 @@ def open_arff(text: TextFile) -> TableFile:
     if not len(table := _load_arff(text)):
         raise InputError(f"{text.file.name} is empty: it has no rows")
     head, parts = [whole(column)[:2000] for column in table.columns], [partial(_arff_blocks, text)]
-    return TableFile(
-        text.file.name,
-        "ARFF",
-        table.column_names,
-        head,
-        parts,
-        None,
-        text.notes,
-        len(table),
-        (),
-        len(head) - 1,
-    )
+    found = TableFile(text.file.name, "ARFF", table.column_names, head, parts, notes=text.notes)
+    return replace(found, n_rows=len(table), label_column=len(head) - 1)
 
 
 @lru_cache(1)
@@ -238,8 +211,6 @@ class _Sheet(File):
 
 
 def open_workbook(file: File, options: ReadOptions) -> TableFile:
-    from rvfldl_dask.storage._readers.delimited import open_delimited
-
     chosen, *others = _sheet_as_csv(file, options.x_key)[1]
     notes = (f"reading the sheet {chosen}, not {listed(others)} (--x-key chooses)",) * bool(others)
     text = TextFile(_Sheet(file.url, file.name, 0, None, True, options.x_key, file), notes=notes)

@@ -177,7 +177,8 @@ def _outside_quotes(before: bytes, data: bytes, end: int) -> int:
 def parse_runs(lines: Sequence[bytes], parse: Callable[[bytes], Parsed]) -> Iterator[Parsed | ValueError]:
     """Parse runs of lines in order, with an error for each bad line. Libraries name none, so it halves."""
     try:
-        yield parse(b"\n".join(lines))
+        if lines:
+            yield parse(b"\n".join(lines))
     except (ValueError, OverflowError) as error:
         if len(lines) == 1:
             yield ValueError(str(error)[:100])

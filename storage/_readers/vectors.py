@@ -78,32 +78,33 @@ def _from_spark(column: pa.Array, width: int) -> tuple[Any, dict[int, str]]:
 
 @dataclass(frozen=True)
 class VectorColumn:
+    position: int
     width: int
     sparse: bool = False
-    image_shape: tuple[int, ...] | None = None
+    shape: tuple[int, ...] | None = None
     resize: bool = False
 
     @classmethod
-    def of(cls, head: pa.Array, name: str, options: ReadOptions, expected: Expected) -> "VectorColumn":
+    def of(
+        cls, at: int, head: pa.Array, name: str, options: ReadOptions, expected: Expected
+    ) -> "VectorColumn":
         if is_list(head.type) or "values" in _fields(head):
             sizes = _flat(head)[0] if is_list(head.type) else _spark_sizes(head)
             width = int(next(filter(None, sizes), 0))
             check_features(width, name)
-            return cls(
-                width,
-                sparse=not is_list(head.type) and compute.struct_field(head, "size").null_count < len(head),
-            )
+            sparse = not is_list(head.type) and compute.struct_field(head, "size").null_count < len(head)
+            return cls(at, width, sparse)
         from rvfldl_dask.storage._readers.pixels import choose_shape
 
         shape, resize = choose_shape(name, _images(head), options, expected)
-        return cls(math.prod(shape), False, shape, resize)
+        return cls(at, math.prod(shape), False, shape, resize)
 
-    def decode(self, column: pa.Array) -> tuple[Any, dict[int, str]]:
+    def convert(self, column: pa.Array) -> tuple[Any, dict[int, str]]:
         """The rows, and the faults of those that do not fit."""
-        if self.image_shape:
+        if self.shape:
             from rvfldl_dask.storage._readers.pixels import decode_all
 
-            return decode_all(_images(column), self.image_shape, self.resize)
+            return decode_all(_images(column), self.shape, self.resize)
         if is_list(column.type):
             return from_lists(column, self.width)
         X, faults = _from_spark(column, self.width)

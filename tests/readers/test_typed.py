@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from readers.reading import expected_from, read, refused, write
 
 from rvfldl_dask import InputError
+from rvfldl_dask.storage import _columns
 from rvfldl_dask.storage._columns import category_keys, category_names, kinds_of, to_matrix
 from rvfldl_dask.storage._readers import Expected
 
@@ -70,6 +72,7 @@ SAVED = {
     "whole floats": FRAME.astype({"visits": float}),
     "padded": spelled(town="  {} ".format, income=" {} ".format, seen=" {}".format),
     "all quoted": saved(quoting=1),
+    "R": saved(na_rep="NA", columns=FRAME.columns).replace("\nNA,", "\n,"),
     "title": "Customers, 2024\nExported on 2024-05-01,,,,,\n\n" + saved(),
     "index": FRAME.to_csv(),
     "joined": FRAME[:70].to_csv(index=False) + "\ufeff" + FRAME[70:].to_csv(index=False),
@@ -204,6 +207,8 @@ def test_a_model_keeps_to_its_label_column(csv):
     old = Expected(1, ("income",), classes=("False", "True"), adapt=True)
     read(csv(frame), old).check(X[:, [1]], FRAME.member)
     assert read(csv(frame.drop(columns="converted")), old).labels is None
+    store = replace(model, adapt=False)
+    refused(csv(frame.drop(columns="converted")), "has 'town', which the store lacks", store)
 
 
 def test_a_guess_at_the_label_column_is_a_warning(csv):
@@ -212,6 +217,18 @@ def test_a_guess_at_the_label_column_is_a_warning(csv):
     assert "guess" not in read(csv(people), label_column="children").notes
     refused(csv("".join(f"item{row},{row % 2},{row % 3}\n" for row in range(30))), "--label-column")
     read(csv('size,kind\n1,"not known"\n3,4\n'), label_column="last").check([[1], [3]], ["not known", 4])
+
+
+def test_a_label_column_never_stands_in_for_a_missing_feature(csv):
+    refused(csv("a,label\n1,2\n3,4\n"), "has 1 features, and the store has 2", Expected(2))
+
+
+@pytest.mark.parametrize("way", ["clean", "zoned", "Excel's UTF-8"])
+def test_gaps_in_times_and_booleans_need_no_parsing_in_python(csv, monkeypatch, way):
+    path = csv(SAVED[way])
+    write(path, path.read_bytes() + b"Bath,,,,,yes\n")
+    monkeypatch.delattr(_columns, "_parsed")
+    assert np.isnan(read(path).X[-1, 1:]).all()
 
 
 def test_ids_stay_as_they_are_given(csv, tmp_path):

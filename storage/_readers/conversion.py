@@ -1,0 +1,128 @@
+"""Turn the columns that a format gives into features, labels and IDs."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rvfldl_dask.storage._columns import Array, ColumnKind, Parse, as_numpy, codes_of, conform_column, whole
+from rvfldl_dask.storage._labels import label_text
+from rvfldl_dask.storage._readers.cells import PADDING, is_number
+from rvfldl_dask.storage._readers.labels import MISSING_LABEL, from_texts
+from rvfldl_dask.storage._readers.screening import RawBlock
+from rvfldl_dask.storage._readers.vectors import VectorColumn, from_lists, is_list
+
+# Gives blocks whose features are the columns at these positions, in that order. Only text heeds the types.
+TablePart = Callable[[Mapping[int, pa.DataType]], Iterator[RawBlock]]
+_READY = (pa.float64(), pa.int32())
+
+
+@dataclass(frozen=True)
+class TypedColumn:
+    """A feature or a numeric label. Text is read as `stored`, and what Arrow cannot read goes to `parse`."""
+
+    position: int
+    title: str | int
+    kind: ColumnKind
+    stored: pa.DataType
+    parse: Parse
+
+    def convert(self, column: pa.Array, faults: dict[int, str]) -> pa.Array:
+        """Adds to `faults` the rows whose values are not of the kind."""
+        if self.kind == "number" and column.type in _READY:
+            return column
+        found, bad = conform_column(column, self.kind, self.parse)
+        for row in bad:
+            cell = str(column[row].as_py()).strip(PADDING)
+            flag = "--day-first and " * (self.kind == "time") + "--categorical"
+            flag = "--decimal" if self.kind == "number" and is_number(cell) else flag
+            faults.setdefault(
+                row, f"{cell[:40]!r} in column {self.title!r} is not a {self.kind} (see {flag})"
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class LabelColumn:
+    """One column of classes, or of lists. `decimal` is None unless it comes as cells of text."""
+
+    position: int
+    decimal: str | None = None
+    numeric: bool = False
+
+    def convert(self, column: pa.Array) -> tuple[Array, dict[int, str]]:
+        if is_list(column.type):
+            return from_lists(column)
+        encoded = column.dictionary_encode()
+        distinct, places, absent = encoded.dictionary.to_pylist() or [0], codes_of(encoded), [-1]
+        if self.decimal:
+            cells = [str(cell).strip(PADDING) for cell in distinct]
+            if self.decimal == ",":
+                cells = [re.sub(r"^([+-]?[0-9]+),([0-9]+)$", r"\1.\2", cell) for cell in cells]
+            # NA may be a class anywhere, but among numbers NaN is how numpy and pandas say there is none.
+            absent += [at for at, cell in enumerate(cells) if cell.lower() in ("", "nan" * self.numeric)]
+            found = from_texts(["0" if at in absent else cell for at, cell in enumerate(cells)])
+        elif all(isinstance(label, int | float) for label in distinct):
+            found = np.array(distinct)
+        else:
+            found = np.array([label_text(label)[:1000] for label in distinct], dtype=str)
+        return found[places], dict.fromkeys(np.flatnonzero(np.isin(places, absent)).tolist(), MISSING_LABEL)
+
+
+def number_matrix(columns: Sequence[pa.Array]) -> Array:
+    """Columns of numbers in C order, in a dtype that holds them all. A null becomes NaN."""
+    types = {column.type for column in columns}
+    unsigned = (column for column in columns if len(types) > 1 and column.type == pa.uint64())
+    if any((as_numpy(column) >= 2**63).any() for column in unsigned):  # Arrow would wrap it to int64
+        columns = [column.cast(pa.float64(), safe=False) for column in columns]
+    if not len(columns[0]):
+        return np.empty((0, len(columns)), np.uint8)
+    gaps = any(column.null_count for column in columns)  # allowing for them makes floats of integers
+    return pa.record_batch(list(columns), [""] * len(columns)).to_tensor(null_to_nan=gaps).to_numpy()
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`ids` maps positions to names, and the `blank` columns must stay empty."""
+
+    features: Sequence[TypedColumn] | VectorColumn
+    labels: Sequence[TypedColumn] | LabelColumn
+    ids: Mapping[int, str]
+    blank: Sequence[int]
+
+    def blocks(self, part: TablePart) -> Iterator[RawBlock]:
+        types = dict.fromkeys(self.ids, pa.string()) | dict.fromkeys(self.blank, pa.null())
+        for role in (self.features, self.labels):
+            if isinstance(role, Sequence):
+                types |= {column.position: column.stored for column in role}
+            else:
+                types[role.position] = pa.dictionary(pa.int32(), pa.string())
+        for block in part(types):
+            yield self._convert(block, dict(zip(types, map(whole, block.features.columns), strict=True)))
+
+    def _convert(self, block: RawBlock, columns: Mapping[int, pa.Array]) -> RawBlock:
+        faults, labels, unlabelled = dict(block.faults), None, dict[int, str]()
+        for at in (at for at in self.blank if columns[at].type != pa.null()):
+            for row, cell in enumerate(columns[at].to_pylist()):
+                if cell := str(cell or "").strip(PADDING):
+                    faults[row] = f"{cell[:40]!r} stands in column {at}, which is empty in the first rows"
+        features = self._features(columns, faults)
+        if isinstance(self.labels, LabelColumn):
+            labels, unlabelled = self.labels.convert(columns[self.labels.position])
+        elif self.labels:
+            labels = number_matrix([label.convert(columns[label.position], faults) for label in self.labels])
+        ids = pa.table([columns[at] for at in self.ids], list(self.ids.values())) if self.ids else None
+        return replace(block, features=features, labels=labels, faults=unlabelled | faults, ids=ids)
+
+    def _features(self, columns: Mapping[int, pa.Array], faults: dict[int, str]) -> Any:
+        if isinstance(self.features, VectorColumn):
+            X, misfits = self.features.convert(columns[self.features.position])
+            faults |= misfits
+            return X
+        found = [column.convert(columns[column.position], faults) for column in self.features]
+        if all(column.kind == "number" for column in self.features):
+            return number_matrix(found)
+        return pa.table(found, [str(column.title) for column in self.features])
