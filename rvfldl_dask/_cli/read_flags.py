@@ -42,7 +42,11 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
         choices=("classification", "regression"),
         help="whether the labels are classes or numeric targets (default: classes, unless continuous)",
     )
-    add("--x-key", metavar="KEY", help="the array of samples in a .npz, HDF5, .mat or zarr file; a workbook's sheet")
+    add(
+        "--x-key",
+        metavar="KEY",
+        help="the array of samples in a .npz, HDF5, .mat or zarr file; a workbook's sheet",
+    )
     add("--y-key", metavar="KEY", help="the array of labels in that container, or none")
     add(
         "--split",
