@@ -1,4 +1,4 @@
-"""Nonlinear dictionary learning and classification in closed form, on data of any size."""
+"""Nonlinear dictionary learning and prediction in closed form, on data of any size."""
 
 from importlib import import_module as _import_module
 from pathlib import Path as _Path
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rvfldl_dask._estimators.classifier import RVFLDLClassifier
     from rvfldl_dask._estimators.dictionary import RVFLDictionaryLearning
     from rvfldl_dask._estimators.margin import GEBDDLClassifier, SVGDLClassifier
+    from rvfldl_dask._estimators.regressor import RVFLDLRegressor
     from rvfldl_dask._estimators.sparse_encode import sparse_encode
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "RVFLDLClassifier",
     "RVFLDLError",
+    "RVFLDLRegressor",
     "RVFLDictionaryLearning",
     "SVGDLClassifier",
     "StorageError",
@@ -37,6 +39,7 @@ __all__ = [
 _LAZY = {
     "GEBDDLClassifier": "margin",
     "RVFLDLClassifier": "classifier",
+    "RVFLDLRegressor": "regressor",
     "RVFLDictionaryLearning": "dictionary",
     "SVGDLClassifier": "margin",
     "load_model": "base",

@@ -47,6 +47,8 @@ class Store:
         In the rows, a time is its seconds since 1970, and a category is a key for `category_names`.
     has_gaps : bool
         Whether any value is missing, which the rows show as NaN.
+    empty_columns : tuple of int
+        The columns that have had no value yet, so that their kinds are open.
     task : "classification", "regression", or None without labels
     label_column : str or None
         The column that the labels came from.
@@ -67,6 +69,7 @@ class Store:
         self.feature_names, self.image_shape = layout.feature_names, layout.image_shape
         self.task, self.target_names = layout.task, layout.target_names
         self.label_column, self.id_columns = layout.label_column, layout.id_columns
+        self.empty_columns = tuple(layout.empty_columns)
         self.has_gaps = any(batch.n_gaps for batch in self.batches)
         dtypes = {"<f8"} if self.column_kinds else {batch.dtype for batch in self.batches or manifest.batches}
         self.dtype: np.dtype[Any] = reduce(np.promote_types, map(np.dtype, sorted(dtypes)))

@@ -31,6 +31,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--unlabelled", action="store_true", help="ignore the labels: learn a dictionary alone"
     )
+    add_task_flag(parser)
     parser.add_argument(
         "--plan", action="store_true", help="print the memory, work and tasks needed, and stop"
     )
@@ -57,6 +58,14 @@ def add_set_flag(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="PARAM=VALUE",
         help="an estimator parameter; may be repeated",
+    )
+
+
+def add_task_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--task",
+        choices=("classification", "regression"),
+        help="regression takes whole numbers that were ingested as classes for numbers (default: the store's task)",
     )
 
 
@@ -96,7 +105,9 @@ def _train(args: argparse.Namespace) -> None:
 
     source = Source.of_store(Store.open(args.store))
     params = parse_settings(args.set) | ({} if args.seed is None else {"random_state": args.seed})
-    spec = make_spec(args.preset, params, source.classes is not None and not args.unlabelled)
+    spec = make_spec(
+        args.preset, params, "reconstruction" if args.unlabelled else args.task or source.task_name
+    )
     if not args.plan:
         return _produce(args, "train", args.model, source, partial(train, spec))
     with open_executor(args, source.stores) as executor:
@@ -167,6 +178,8 @@ def _describe(summary: dict[str, Any], place: str) -> str:
         )
     if summary.get("held_out_accuracy") is not None:
         lines.append(f"held-out accuracy: {summary['held_out_accuracy']:.2%}")
+    if summary.get("held_out_rmse") is not None:
+        lines.append(f"held-out RMSE: {summary['held_out_rmse']:.6g}")
     if summary.get("held_out_mse") is not None:
         lines.append(f"held-out mean squared error: {summary['held_out_mse']:.4g}")
     return "\n".join([*filter(None, lines), f"saved to {place}"])

@@ -11,7 +11,7 @@ from typing import Any
 
 from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
 from rvfldl_dask._cli.printing import print_table
-from rvfldl_dask._cli.train import add_set_flag, parse_settings
+from rvfldl_dask._cli.train import add_set_flag, add_task_flag, parse_settings
 from rvfldl_dask._errors import InputError
 
 
@@ -27,6 +27,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("config", metavar="CONFIG.toml", help="a new file, for `rvfldl run`")
     parser.add_argument("--preset", default="default", metavar="NAME", help="as for `rvfldl train`")
     add_set_flag(parser)
+    add_task_flag(parser)
     parser.add_argument(
         "--try",
         dest="choices",
@@ -63,6 +64,7 @@ def _parse_choices(pairs: list[str]) -> dict[str, list[Any]]:
 
 
 def _tune(args: argparse.Namespace) -> None:
+    from rvfldl_dask._data.sources import Source
     from rvfldl_dask._estimators.presets import make_spec
     from rvfldl_dask._operations.tuning import ParameterSearch, describe
     from rvfldl_dask.storage import Store
@@ -80,11 +82,11 @@ def _tune(args: argparse.Namespace) -> None:
         raise InputError(f"{config} already exists; choose another path, or remove it")
     config.require_writable()
     store = Store.open(args.store)
-    labelled = store.classes is not None and not args.unlabelled
-    spec = make_spec(args.preset, fixed, labelled)
+    task = "reconstruction" if args.unlabelled else args.task or Source.of_store(store).task_name
+    spec = make_spec(args.preset, fixed, task)
     for name, values in choices.items():
         for value in values:
-            make_spec(args.preset, {name: value}, labelled)
+            make_spec(args.preset, {name: value}, task)
 
     with open_executor(args, [store], always=True) as executor:
         search = ParameterSearch(spec, store, executor, args.validation_fraction)
@@ -95,7 +97,13 @@ def _tune(args: argparse.Namespace) -> None:
     best = search.best
     model = {
         "preset": args.preset,
-        **({"kind": "dictionary"} if args.unlabelled else {}),
+        **(
+            {"kind": "dictionary"}
+            if args.unlabelled
+            else {"kind": "regressor"}
+            if args.task == "regression"
+            else {}
+        ),
         **fixed,
         **best.params,
     }

@@ -76,11 +76,8 @@ class LinearSpec(CoderSpec):
     def quick_fit(
         self, landmarks: Array, scaler: Scaler, size: int, dtype: str, rng: np.random.Generator
     ) -> LinearCoder:
-        atoms = (
-            scaler.apply(landmarks[:size])
-            if self.samples_atoms
-            else rng.standard_normal((size, landmarks.shape[1]))
-        )
+        atoms = scaler.apply(landmarks[: size if self.samples_atoms else 1])
+        atoms = atoms if self.samples_atoms else rng.standard_normal((size, atoms.shape[1]))
         return self.on_atoms(unit_rows(atoms).astype(dtype), scaler, rng)
 
     def fit(self, fitting: CoderFitting) -> tuple[Any, tuple[float, ...]]:

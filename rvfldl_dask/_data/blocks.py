@@ -20,7 +20,7 @@ class Block:
     Attributes
     ----------
     X : (n, d) array, in the source's dtype
-    labels : (n,) array of indices into the source's classes, or None
+    labels : (n,) array of indices into the source's classes, (n, targets) array of float64, or None
     weights : (n,) float64 array
     numbers : (n,) array, each row's place in its source, or None
     """
@@ -43,6 +43,13 @@ class Block:
     def __getitem__(self, rows: slice | Array) -> "Block":
         labels, numbers = (None if part is None else part[rows] for part in (self.labels, self.numbers))
         return Block(self.X[rows], labels, self.weights[rows], numbers)
+
+    @property
+    def class_indices(self) -> Array:
+        """The labels; without classes, all rows count as one."""
+        return (
+            self.labels if self.labels is not None and self.labels.ndim == 1 else np.zeros(len(self), np.intp)
+        )
 
     def weighted(self, factors: Array | float) -> "Block":
         return replace(self, weights=self.weights * factors)
@@ -102,13 +109,11 @@ def rebatch(blocks: Iterable[Block], size: int) -> Iterator[Block]:
         yield join(waiting)
 
 
-def require_finite(X: Array, first_row: int = 0) -> None:
-    """Refuse NaN and infinity, naming the first such value's place."""
-    if X.dtype.kind != "f" or not X.size or np.isfinite([X.min(), X.max()]).all():
-        return
-    row, column = np.argwhere(~np.isfinite(X))[0]
-    what = "NaN" if np.isnan(X[row, column]) else "infinity"
-    raise InputError(f"X contains {what} in row {first_row + row}, column {column} (counted from 0)")
+def refuse_infinity(X: Array, first_row: int = 0) -> None:
+    """NaN is a gap, but infinity is a mistake. The error names its place."""
+    if X.dtype.kind == "f" and X.size and np.isinf([np.fmin.reduce(X, None), np.fmax.reduce(X, None)]).any():
+        row, column = np.argwhere(np.isinf(X))[0]
+        raise InputError(f"X contains infinity in row {first_row + row}, column {column} (counted from 0)")
 
 
 def block_rows(n_columns: int) -> int:

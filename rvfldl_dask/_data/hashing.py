@@ -40,6 +40,8 @@ def row_hashes(X: Array, exact: bool = False) -> Array:
         for start in range(0, len(X), step):
             values: Array = X[start : start + step].astype(np.float64 if exact else np.float32, order="C")
             values += 0  # -0.0 becomes 0.0
+            if X.dtype.kind == "f":
+                np.copyto(values, np.nan, where=values != values)  # and all gaps get one bit pattern
             words = values.view(np.uint32)
             out[start : start + step] = words.astype(np.uint64) @ _multipliers(words.shape[1])
     return mix(out)
@@ -54,7 +56,11 @@ class RowHasher:
     exact: bool = False
 
     def hashes(self, rows: Block) -> Array:
-        return mix(row_hashes(rows.X, self.exact), self.seed)
+        """Numeric targets count too, or the many targets of one repeated row could fill a whole sample."""
+        hashes = row_hashes(rows.X, self.exact)
+        if rows.labels is not None and rows.labels.ndim == 2:
+            hashes = mix(hashes) + row_hashes(rows.labels, exact=True)
+        return mix(hashes, self.seed)
 
 
 @stored("folds", hasher="lottery", landmarks="anchors")

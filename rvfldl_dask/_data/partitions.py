@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from rvfldl_dask._data.blocks import Block, block_rows, rebatch, require_finite
-from rvfldl_dask._data.hashing import row_hashes, uniform
+from rvfldl_dask._data.blocks import Block, block_rows, rebatch, refuse_infinity
+from rvfldl_dask._data.hashing import mix, row_hashes, uniform
 from rvfldl_dask._execution.jobs import Chunk, Job, job
 from rvfldl_dask._stored import Array
 
@@ -70,7 +70,7 @@ class ArrayRows:
 def checked_chunk(X: Any, first_row: int) -> Array:
     """A chunk of a Dask array as a dense one."""
     X = X.toarray() if sparse.issparse(X) else np.asarray(X)
-    require_finite(X, first_row)
+    refuse_infinity(X, first_row)
     return X
 
 
@@ -104,25 +104,31 @@ class ValidationSplit:
     """The rows outside a validation split of this `fraction`, or with `inside` that split alone.
 
     A row's side follows from its values, not from a seed, so no model that was trained with the same
-    fraction has seen the split, and a smaller one lies inside a larger.
+    fraction has seen the split, and a smaller one lies inside a larger. A table with categories may
+    have few distinct rows, of which some would never be learned, so there a row's position in its batch counts too.
     """
 
     fraction: float = 0.0
     inside: bool = False
+    by_position: bool = False
 
-    def __call__(self, block: Block) -> Block:
+    def select(self, block: Block, positions: Array | None) -> Block:
         if not self.fraction and not self.inside:
             return block
-        return block[(uniform(row_hashes(block.X, exact=True)) < self.fraction) == self.inside]
+        hashes = row_hashes(block.X, exact=True)
+        hashes = hashes if positions is None else mix(hashes + mix(positions.astype(np.uint64)))
+        return block[(uniform(hashes) < self.fraction) == self.inside]
 
 
 def _store_blocks(first_row: int, rows: Any, n_features: int, split: ValidationSplit) -> Iterator[Block]:
-    def blocks(start: int) -> Iterator[Block]:
+    def blocks() -> Iterator[Block]:
+        start, positions = 0, rows.positions() if split.by_position else None
         for X, labels in rows.read():
-            yield split(Block(X, labels, np.ones(len(X)), start + np.arange(len(X))))
-            start += len(X)
+            at, start = start + np.arange(len(X)), start + len(X)
+            block = Block(X, labels, np.ones(len(X)), first_row + at)
+            yield split.select(block, None if positions is None else positions[at])
 
-    return rebatch(blocks(first_row), block_rows(n_features))
+    return rebatch(blocks(), block_rows(n_features))
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,9 @@ class Sample:
     def limits(self, n_classes: int) -> Array:
         """For each class, the hash above which no row can enter any more."""
         limits = np.full(max(n_classes, 1), np.iinfo(np.uint64).max if self.per_class else 0, np.uint64)
-        if self.per_class and self.rows.labels is not None:
-            last = ranks_in_class(self.rows.labels) == self.per_class - 1
-            limits[self.rows.labels[last]] = self.hashes[last]
+        if self.per_class:
+            last = ranks_in_class(self.rows.class_indices) == self.per_class - 1
+            limits[self.rows.class_indices[last]] = self.hashes[last]
         if len(self) < self.size:
             return np.full_like(limits, np.iinfo(np.uint64).max)
         return np.maximum(limits, self.hashes[self.size - 1]) if self.size else limits
@@ -75,14 +75,15 @@ def ranks_in_class(labels: Array) -> Array:
 def _lowest(parts: list[Sample]) -> Sample:
     """Merge samples, or any rows with their hashes, into one of the first one's size."""
     hashes, rows = np.concatenate([part.hashes for part in parts]), join(part.rows for part in parts)
-    labels = np.zeros(len(rows), np.intp) if rows.labels is None else rows.labels
+    labels = rows.class_indices
     order = np.lexsort((labels, hashes))
     is_first = np.ones(len(order), bool)
     is_first[1:] = (np.diff(hashes[order]) != 0) | (np.diff(labels[order]) != 0)
     firsts, copies = np.flatnonzero(is_first), np.flatnonzero(~is_first)
     clashes = sum(part.clashes for part in parts)
     if rows.X.dtype.itemsize > 2:
-        clashes += int((rows.X[order[copies]] != rows.X[order[copies - 1]]).any(axis=1).sum())
+        mine, theirs = rows.X[order[copies]], rows.X[order[copies - 1]]
+        clashes += int(((mine > theirs) | (mine < theirs)).any(axis=1).sum())
     weights = np.add.reduceat(rows.weights[order], firsts) if len(order) else rows.weights
     wanted = np.arange(len(firsts)) < parts[0].size
     if parts[0].per_class:
@@ -94,14 +95,17 @@ def _lowest(parts: list[Sample]) -> Sample:
 
 @dataclass(frozen=True)
 class Extremes:
-    """Each column's lowest and highest value, of shape (2, d), and the numbers of their rows."""
+    """Each column's lowest and highest value, and the numbers of their rows.
+
+    Both have the shape (2, columns). Numeric targets follow the features.
+    """
 
     values: Array
     rows: Array
 
     @classmethod
-    def none(cls, n_features: int) -> "Extremes":
-        return cls(np.tile([[np.inf], [-np.inf]], n_features), np.zeros((2, n_features), np.int64))
+    def none(cls, n_columns: int) -> "Extremes":
+        return cls(np.tile([[np.inf], [-np.inf]], n_columns), np.zeros((2, n_columns), np.int64))
 
     def _beaten(self, values: Array) -> Array:
         return np.array([values[0] < self.values[0], values[1] > self.values[1]])
@@ -112,9 +116,10 @@ class Extremes:
 
     def including(self, block: Block) -> "Extremes":
         assert block.numbers is not None
-        values, rows = np.array([np.fmin.reduce(block.X), np.fmax.reduce(block.X)]), self.rows.copy()
+        X = block.X if block.labels is None or block.labels.ndim == 1 else np.hstack([block.X, block.labels])
+        values, rows = np.array([np.fmin.reduce(X), np.fmax.reduce(X)]), self.rows.copy()
         for side, beaten in enumerate(self._beaten(values)):
-            rows[side, beaten] = block.numbers[(block.X[:, beaten] == values[side, beaten]).argmax(axis=0)]
+            rows[side, beaten] = block.numbers[(X[:, beaten] == values[side, beaten]).argmax(axis=0)]
         return self + Extremes(values.astype(np.float64), rows)
 
 
@@ -143,7 +148,7 @@ def sample_partition(partition: Partition, nothing: SampledRows) -> SampledRows:
     n_rows, totals, extremes, parts = 0, nothing.class_totals, nothing.extremes, [nothing.sample]
     limits = nothing.sample.limits(len(totals))
     for block in filter(len, map(Block.weighing, partition.blocks())):
-        labels = np.zeros(len(block), np.intp) if block.labels is None else block.labels
+        labels = block.class_indices
         n_rows, totals = n_rows + len(block), totals + np.bincount(labels, block.weights, len(totals))
         extremes, hashes = extremes.including(block), nothing.hasher.hashes(block)
         parts.append(replace(nothing.sample, hashes=hashes, rows=block)[hashes <= limits[labels]])
@@ -156,7 +161,9 @@ def sample_partition(partition: Partition, nothing: SampledRows) -> SampledRows:
 def sample_rows(source: Source, hasher: RowHasher, size: SampleSize, executor: Executor) -> SampledRows:
     sample = Sample(size.total, np.zeros(0, np.uint64), source.no_rows(), per_class=size.per_class)
     totals = np.zeros(1 if source.classes is None else max(len(source.classes), 1))
-    nothing = SampledRows(hasher, 0, totals, Extremes.none(source.n_features), sample)
+    nothing = SampledRows(
+        hasher, 0, totals, Extremes.none(source.n_features + len(source.schema.target_names or ())), sample
+    )
     partitions = source.partitions(executor.threads, _PARTITION_ROWS)
     jobs = [job("sample-rows", sample_partition, partition, nothing) for partition in partitions]
     return executor.run([tree_sum("merge-samples", jobs)], "Sampling rows")[0]
@@ -164,6 +171,7 @@ def sample_rows(source: Source, hasher: RowHasher, size: SampleSize, executor: E
 
 def first_sample(source: Source, hasher: RowHasher, size: SampleSize, executor: Executor) -> SampledRows:
     """Sample for a new model. Rows that differ only beyond float32's digits are hashed exactly."""
+    hasher = replace(hasher, exact=hasher.exact or source.schema.column_kinds is not None)
     found = sample_rows(source, hasher, size, executor)
     if not found.n_rows:
         raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")

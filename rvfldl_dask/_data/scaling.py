@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rvfldl_dask._data.encoding import ColumnEncoder
 from rvfldl_dask._data.ranges import CLIP, ColumnRanges, fit_ranges
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._stored import Array, stored
 
@@ -21,8 +23,9 @@ class Scaler:
     """y = (t(x) - shift) * factor, then divided by its norm if the kind is "unit".
 
     t is asinh(x / knee) where there is a `knee`, and otherwise nothing. `shift` and `factor` have a value
-    for each column, or one for all. First x is clipped to `low` and `high`, so that no one value can
-    dominate a sum; models of format 1 have no such bounds.
+    for each column, or one for all. First a table's columns go through the `encoder`, gaps take the value of
+    `fill`, and x is clipped to `low` and `high`, so that no one value can dominate a sum. Models of format
+    1 have none of these.
     """
 
     kind: str
@@ -31,12 +34,25 @@ class Scaler:
     knee: Array | None = None
     low: Array | None = None
     high: Array | None = None
+    fill: Array | None = None
+    encoder: ColumnEncoder | None = None
+
+    def numbers(self, X: Array) -> Array:
+        """The rows as numbers, in which reconstructions are compared with them."""
+        return X if self.encoder is None else self.encoder.apply(X)
 
     def apply(self, X: Array, dtype: DTypeLike = np.float64) -> Array:
         """Scale rows of any numeric dtype into a new array."""
         # Wide inputs are shifted before they are rounded, or a large offset would swallow their detail.
+        X = self.numbers(X)
         work = np.result_type(X.dtype, dtype)
         rows = X.astype(work, order="C")
+        if X.dtype.kind == "f" and (gaps := np.isnan(rows)).any():
+            if self.fill is None:
+                raise InputError(
+                    "X contains NaN, and this model of format 1 cannot fill gaps; train it again"
+                )
+            np.copyto(rows, self.fill, where=gaps)
         if self.low is not None and self.high is not None:
             np.clip(rows, self.low.astype(work), self.high.astype(work), out=rows)
         if self.knee is not None:
@@ -53,7 +69,8 @@ class Scaler:
         X = rows / self.factor.astype(rows.dtype)
         if self.shift is not None:
             X = X + self.shift.astype(rows.dtype)
-        return X if self.knee is None else np.sinh(X) * self.knee.astype(rows.dtype)
+        X = X if self.knee is None else np.sinh(X) * self.knee.astype(rows.dtype)
+        return X if self.encoder is None else self.encoder.undo(X)
 
 
 def unit_rows(rows: Array) -> Array:
@@ -62,16 +79,20 @@ def unit_rows(rows: Array) -> Array:
     return rows / np.where(norms > 0, norms, 1)[:, None]
 
 
-def fit_scaler(kind: str, X: Array, ranges: ColumnRanges | None = None) -> Scaler:
+def fit_scaler(
+    kind: str, X: Array, ranges: ColumnRanges | None = None, encoder: ColumnEncoder | None = None
+) -> Scaler:
     """Take a scaling's constants from rows in random order, leaving out their outliers."""
+    if encoder is not None:
+        return replace(fit_scaler(kind, encoder.apply(X[:3000])), encoder=encoder)
     ranges = ranges or fit_ranges(X)
     # Under one factor for all columns, a value is large only beside the widest of them.
     low, high = ranges.bounds(CLIP, shared=kind not in BY_COLUMN)
     if kind == "none":
-        return Scaler(kind, np.ones(1), low=low, high=high)
+        return Scaler(kind, np.ones(1), low=low, high=high, fill=ranges.median)
     rows = X.astype(np.float64)
     np.copyto(rows, ranges.median, where=~((rows >= low) & (rows <= high)))
-    return replace(_fit_constants(kind, rows), low=low, high=high)
+    return replace(_fit_constants(kind, rows), low=low, high=high, fill=ranges.median)
 
 
 def _fit_constants(kind: str, rows: Array) -> Scaler:

@@ -1,9 +1,9 @@
 """A source of rows: what its columns are, which batches it stands for, and how tasks get at it."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rvfldl_dask._data.labels import positions
 from rvfldl_dask._data.partitions import PARTITION_ROWS, ArrayRows, StoreRows, ValidationSplit
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
-from rvfldl_dask._stored import Array, stored
+from rvfldl_dask._stored import Array, from_values, stored
 
 if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
@@ -24,19 +24,42 @@ _MOST_BATCHES_APART = 64
 @stored("schema")
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a source, and so those that a model expects."""
+    """The columns of a source, and so those that a model expects.
+
+    `column_kinds` is None where all are numbers. In a block, a time is its seconds since 1970, a category
+    is a hash of its text, and a gap is NaN. `empty_columns` have had no value, so their kinds are open.
+    `target_names` is None unless the labels are numeric targets, of shape (n, targets).
+    """
 
     n_features: int
     feature_names: tuple[str, ...] | None = None
     image_shape: tuple[int, ...] | None = None
+    column_kinds: tuple[Literal["number", "category", "time"], ...] | None = None
+    label_column: str | None = None
+    target_names: tuple[str, ...] | None = None
+    id_columns: tuple[str, ...] = ()
+    empty_columns: tuple[int, ...] = ()
 
-    def require(self, other: "Schema") -> None:
-        """Refuse data that does not have this model's columns."""
+    @property
+    def kinds(self) -> Array:
+        return np.array(self.column_kinds or ("number",) * self.n_features)
+
+    def mismatch(self, other: "Schema") -> str | None:
+        """How data differs from this model's columns, if it does."""
         if other.n_features != self.n_features:
-            raise InputError(f"the data has {other.n_features} features, the model {self.n_features}")
+            return f"the data has {other.n_features} features, the model {self.n_features}"
         for mine, theirs in zip(self.feature_names or (), other.feature_names or (), strict=False):
             if mine != theirs:
-                raise InputError(f"the data has the column {theirs!r} where the model has {mine!r}")
+                return f"the data has the column {theirs!r} where the model has {mine!r}"
+        for at in np.setdiff1d(
+            np.flatnonzero(self.kinds != other.kinds), self.empty_columns + other.empty_columns
+        ):
+            return f"{self.column(int(at))} is a {other.kinds[at]} in the data, and a {self.kinds[at]} in the model"
+        return None
+
+    def require(self, other: "Schema") -> None:
+        if reason := self.mismatch(other):
+            raise InputError(reason)
 
     def column(self, index: int) -> str:
         """A column, as messages name it."""
@@ -52,6 +75,8 @@ class Source:
     parts : the rows, each part with a factor on its weights
     store : the batches that it stands for, if it is a store's
     steps : applied to each block as it is read
+    vocabulary : the texts of its categories, where no store has them
+    read_classes : the classes that labels are read in, where a step turns them into something else
     """
 
     schema: Schema
@@ -61,6 +86,8 @@ class Source:
     store: "Store | None" = None
     split: ValidationSplit = field(default_factory=ValidationSplit)
     steps: tuple[Callable[[Block], Block], ...] = ()
+    vocabulary: Mapping[float, str] = field(default_factory=dict)
+    read_classes: Array | None = None
 
     @classmethod
     def of_rows(cls, rows: ArrayRows, schema: Schema | None = None) -> "Source":
@@ -69,8 +96,8 @@ class Source:
     @classmethod
     def of_store(cls, store: "Store", validation_fraction: float = 0.0, inside: bool = False) -> "Source":
         """A store's rows outside a validation split, or `inside` it."""
-        schema = Schema(store.n_features, store.feature_names, store.image_shape)
-        split = ValidationSplit(validation_fraction, inside)
+        schema = from_values(Schema, vars(store))
+        split = ValidationSplit(validation_fraction, inside, by_position="category" in schema.kinds)
         return cls(schema, store.dtype, store.classes, ((StoreRows(store, split), 1.0),), store, split)
 
     @property
@@ -83,7 +110,18 @@ class Source:
 
     @property
     def n_outputs(self) -> int:
-        return 0 if self.classes is None else len(self.classes)
+        return len(self.schema.target_names or ()) if self.classes is None else len(self.classes)
+
+    @property
+    def task_name(self) -> str:
+        """What its labels are for."""
+        return (
+            "classification"
+            if self.classes is not None
+            else "regression"
+            if self.n_outputs
+            else "reconstruction"
+        )
 
     @property
     def stores(self) -> list["Store"]:
@@ -100,7 +138,8 @@ class Source:
         return None if self.store is None else repr([(rows.version, factor) for rows, factor in self.parts])
 
     def no_rows(self) -> Block:
-        labels = None if self.classes is None else np.zeros(0, np.intp)
+        labels: Array | None = np.zeros((0, self.n_outputs)) if self.classes is None else np.zeros(0, np.intp)
+        labels = None if self.task_name == "reconstruction" else labels
         return Block(np.zeros((0, self.n_features), self.dtype), labels, np.zeros(0), np.zeros(0, np.int64))
 
     def mapped(self, step: Callable[[Block], Block], **changes: Any) -> "Source":
@@ -108,7 +147,15 @@ class Source:
         return replace(self, steps=(*self.steps, step), **changes)
 
     def unlabelled(self) -> "Source":
-        return self.mapped(partial(replace, labels=None), classes=None)
+        return self.mapped(
+            partial(replace, labels=None), classes=None, schema=replace(self.schema, target_names=None)
+        )
+
+    def category_names(self, keys: Iterable[float]) -> dict[float, str]:
+        """The text of each of these hashes that the source's categories have."""
+        if self.store is not None:
+            return self.store.category_names(keys)
+        return {key: self.vocabulary[key] for key in keys if key in self.vocabulary}
 
     def select(self, numbers: Iterable[int]) -> "Source":
         """These batches of the store alone."""
@@ -136,9 +183,9 @@ class Source:
         found: list[Job | Persisted] = []
         first_row = 0
         for rows, factor in self.parts:
-            steps = self.steps
-            if self.classes is not None and rows.classes is not None and rows.classes is not self.classes:
-                steps = (partial(Block.relabelled, positions=positions(rows.classes, self.classes)), *steps)
+            steps, classes = self.steps, self.read_classes if self.classes is None else self.classes
+            if classes is not None and rows.classes is not None and rows.classes is not classes:
+                steps = (partial(Block.relabelled, positions=positions(rows.classes, classes)), *steps)
             for read in rows.readers(first_row, threads, size):
                 if isinstance(read, Job):
                     found.append(job("prepare-rows", Partition, read, steps, factor))

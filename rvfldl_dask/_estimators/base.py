@@ -57,7 +57,7 @@ class Estimator(BaseEstimator):
         spec = self._spec()
         # A fit that fails must not leave an old model beside the new data's width.
         self.__dict__.pop("_fitted", None)
-        source = as_source(self, X, y, sample_weight, spec.task_type, reset=True)
+        source = as_source(self, X, y, sample_weight, spec.task_type, None)
         with executor_for(source, self.verbose) as executor:
             return self._adopt(train(spec, source, executor))._warn()
 
@@ -98,14 +98,14 @@ class Estimator(BaseEstimator):
     def _apply(self, function: Callable[[Array], Any], X: Any) -> Any:
         """Call `function` on X block by block. A Dask array gives a lazy Dask array."""
         if not is_store(X):
-            return apply_to_matrix(function, checked_rows(self, X, reset=False))
+            return apply_to_matrix(function, checked_rows(self, X, self._model.schema)[0])
         source = store_source(X)
         self._model.schema.require(source.schema)
         with executor_for(source) as executor:
             return apply_to_source(function, source, executor)
 
     def _evaluate(self, store: Any, y: Any, sample_weight: Any) -> Scores:
-        source = as_source(self, store, y, sample_weight, type(self._model.task), reset=False)
+        source = as_source(self, store, y, sample_weight, type(self._model.task), self._model.schema)
         with executor_for(source) as executor:
             return self._model.evaluate(source, executor)
 
@@ -114,7 +114,7 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         if tags.transformer_tags is not None:
             tags.transformer_tags.preserves_dtype = []
         return tags

@@ -145,7 +145,7 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         if is_store(X):
             raise InputError("inpaint takes an array; for a store, use the command `rvfldl inpaint`")
         if is_dask(X):
-            return _inpaint_lazily(network, checked_rows(self, X, reset=False), mask)
+            return _inpaint_lazily(network, checked_rows(self, X, self._model.schema)[0], mask)
         X = validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
         X = X.toarray() if sparse.issparse(X) else X
         missing = np.isnan(X) if mask is None else restoring.mask_rows(np.asarray(mask), *X.shape)

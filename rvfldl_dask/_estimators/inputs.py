@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from rvfldl_dask._data.blocks import require_finite
+from rvfldl_dask._data.blocks import refuse_infinity
 from rvfldl_dask._data.labels import encode_labels
 from rvfldl_dask._data.partitions import ArrayRows, DaskRows, is_dask
 from rvfldl_dask._data.sources import Schema, Source
@@ -22,6 +24,7 @@ from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._execution.progress import logging_to_stderr, no_progress, progress_bar
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.regression import Regression
 
 
 def is_store(value: Any) -> bool:
@@ -51,28 +54,44 @@ def executor_for(source: Source, verbose: bool = False) -> Iterator[Executor]:
         yield LocalExecutor(progress)
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
-    """Return X as a numeric numpy, CSR or Dask matrix, after noting or checking its width and names."""
-    if is_dask(X):
-        array = _dask_array(X)
-        if array.ndim != 2 or 0 in array.shape or array.dtype.kind not in "biuf":
-            raise InputError(f"X must be a numeric matrix with rows, not {array.shape} of {array.dtype}")
-        validate_data(estimator, getattr(X, "_meta", array) if hasattr(X, "columns") else array,
-                      reset=reset, skip_check_array=True)  # fmt: skip
-        return array
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
-    if X.dtype.kind not in "biuf":
-        raise InputError(f"X must hold numbers, not {X.dtype}")
-    if not sparse.issparse(X):
-        require_finite(X)
-    elif not np.isfinite(X.data).all():
-        row = int(np.searchsorted(X.indptr, np.argmin(np.isfinite(X.data)), side="right")) - 1
-        require_finite(X[row : row + 1].toarray(), row)
-    return X
+def _is_table(X: Any, known: Schema | None) -> bool:
+    """Whether X is a frame that must go through Arrow. pandas's plain numbers keep their dtype."""
+    if not hasattr(X, "columns"):
+        return False
+    plain = hasattr(X, "iloc") and all(isinstance(own, np.dtype) and own.kind in "iuf" for own in X.dtypes)
+    return is_dask(X) or not plain or (known is not None and known.column_kinds is not None)
+
+
+def checked_rows(estimator: BaseEstimator, X: Any, known: Schema | None) -> tuple[Any, Schema]:
+    """Return X as a numeric numpy, CSR or Dask matrix, and its columns. `known` are the fitted model's."""
+    reset, schema = known is None, known or Schema(0)
+    if _is_table(X, known):
+        from rvfldl_dask._estimators import frames
+
+        validate_data(estimator, X._meta if is_dask(X) else X, reset=reset, skip_check_array=True)
+        schema = known or frames.schema_of(X)
+        X = frames.frame_matrix(X, schema)
+    elif schema.column_kinds is not None:
+        raise InputError("the model has learned a table with text or times, so X must be a data frame")
+    elif is_dask(X):
+        X = _dask_array(X)
+        if X.ndim == 2:
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
+    else:
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+        raise InputError(f"X must be a numeric matrix or a data frame with rows, not {X.shape} of {X.dtype}")
+    if not sparse.issparse(X) and not is_dask(X):
+        refuse_infinity(X)
+    elif sparse.issparse(X) and np.isinf(X.data).any():
+        row = int(np.searchsorted(X.indptr, np.argmax(np.isinf(X.data)), side="right")) - 1
+        refuse_infinity(X[row : row + 1].toarray(), row)
+    names = getattr(estimator, "feature_names_in_", None)
+    return X, replace(schema, n_features=X.shape[1], feature_names=None if names is None else tuple(names))
 
 
 def as_source(
-    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, task: type[Task], reset: bool
+    estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any, task: type[Task], known: Schema | None
 ) -> Source:
     """Check X, y and the weights against each other, and wrap them."""
     if is_store(X):
@@ -81,21 +100,53 @@ def as_source(
         return store_source(X)
     if task.supervised and y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-    X = checked_rows(estimator, X, reset)
+    X, schema = checked_rows(estimator, X, known)
+    names = [str(name) for name in getattr(y, "column_names", getattr(y, "columns", ()))]
+    name = getattr(y, "name", None) if hasattr(y, "dtype") and not hasattr(y, "chunks") else None
+    schema = replace(schema, label_column=name if isinstance(name, str) and name else None, target_names=None)
     if not is_dask(X):
-        y, sample_weight = (np.asarray(value) if is_dask(value) else value for value in (y, sample_weight))
-    classes, labels = _encode(y) if task.supervised else (None, None)
+        y, sample_weight = (
+            np.asarray(value.compute()) if is_dask(value) else value for value in (y, sample_weight)
+        )
+    classes = labels = None
+    if task is Regression:
+        labels = _targets(y)
+        numbered = (
+            [schema.label_column or "y"]
+            if labels.shape[1] == 1
+            else [f"y{n}" for n in range(labels.shape[1])]
+        )
+        schema = replace(schema, target_names=tuple(names or numbered))
+    elif task.supervised:
+        classes, labels = _encode(y)
     weights = None if sample_weight is None else _weights(sample_weight, X.shape[0])
     if labels is not None and len(labels) != X.shape[0]:
         raise InputError(f"inconsistent numbers of samples: X has {X.shape[0]} rows, y {len(labels)} labels")
-    names = getattr(estimator, "feature_names_in_", None)
-    rows = (DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights)
-    return Source.of_rows(rows, Schema(X.shape[1], None if names is None else tuple(names)))
+    return Source.of_rows((DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights), schema)
 
 
 def _dask_array(value: Any) -> Any:
-    array = value.to_dask_array(lengths=True) if hasattr(value, "to_dask_array") else value
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    """A Dask array, series or frame as an array whose chunks' sizes are known."""
+    if not hasattr(value, "to_dask_array"):
+        return value.copy().compute_chunk_sizes() if np.isnan(value.shape).any() else value
+    from rvfldl_dask._estimators.frames import by_partition
+
+    numeric = all(getattr(own, "kind", "O") in "biuf" for own in np.atleast_1d(value.dtypes))
+    dtype = (
+        np.result_type(*(getattr(own, "numpy_dtype", own) for own in np.atleast_1d(value.dtypes)))
+        if numeric
+        else object
+    )
+    return by_partition(value, partial(np.asarray, dtype=dtype), value.shape[1:], dtype)
+
+
+def _targets(y: Any) -> Any:
+    """Numeric targets, of shape (n, targets)."""
+    if not is_dask(y):
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    elif not np.isfinite(y := _dask_array(y).astype(np.float64)).all():
+        raise InputError("y contains NaN or infinity")
+    return y[:, None] if y.ndim == 1 else y
 
 
 def _encode(y: Any) -> tuple[Array, Any]:

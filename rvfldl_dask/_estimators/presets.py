@@ -6,9 +6,10 @@ from typing import Any
 
 import rvfldl_dask
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._model.spec import ModelSpec
+from rvfldl_dask._model.spec import ModelSpec, task_of
 
-_CLASSIFIER, _LEARNER = "RVFLDLClassifier", "RVFLDictionaryLearning"
+_CLASSIFIER, _REGRESSOR, _LEARNER = "RVFLDLClassifier", "RVFLDLRegressor", "RVFLDictionaryLearning"
+_IMAGE = {"coder": "patch", "n_hidden": 3000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False}
 
 _PAPER = {
     "n_components": 450,
@@ -23,16 +24,14 @@ _PAPER = {
     "averaging": "elementwise",
 }
 
-# For each preset, its parameters for each estimator that it serves; the one for labelled data comes first.
+# For each preset, its parameters for each estimator that it serves.
 _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "default": {_CLASSIFIER: {}, _LEARNER: {}},
+    "default": {_CLASSIFIER: {}, _REGRESSOR: {}, _LEARNER: {}},
     "paper": {
         _CLASSIFIER: {**_PAPER, "mu2": 0.2, "mu3": 0.1, "head": "svc", "svc_coef0": 0.0},
         _LEARNER: {**_PAPER, "scaling": "global", "averaging": "stack"},
     },
-    "image": {
-        _CLASSIFIER: {"coder": "patch", "n_hidden": 3000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False}
-    },
+    "image": {_CLASSIFIER: _IMAGE, _REGRESSOR: _IMAGE},
     "sparse": {_LEARNER: {"coder": "sparse"}},
     "svgdl": {"SVGDLClassifier": {}},
     "gebddl": {"GEBDDLClassifier": {}},
@@ -53,12 +52,15 @@ def preset_parameters(name: str, estimator: type) -> dict[str, Any]:
     raise InputError(f"the preset {name!r} is for {' and '.join(choices)}, not {estimator.__name__}")
 
 
-def make_spec(preset: str, params: Mapping[str, Any], labelled: bool) -> ModelSpec:
+def make_spec(preset: str, params: Mapping[str, Any], task: str) -> ModelSpec:
     """The model for a command or a flow. Its seed is 0 unless given, so that a rerun can resume."""
     choices = _choices(preset)
-    if not labelled and _LEARNER not in choices:
+    kinds = [kind for kind in choices if task_of(kind).name == task]
+    if not kinds and task == "reconstruction":
         raise InputError(f"the preset {preset!r} needs labels, and the data has none")
-    kind = next(iter(choices)) if labelled else _LEARNER
+    if not kinds and _LEARNER not in list(choices)[:1]:
+        raise InputError(f"the preset {preset!r} is not for {task}")
+    kind = kinds[0] if kinds else _LEARNER  # a preset that is only a dictionary ignores the labels
     known = getattr(rvfldl_dask, kind)(**choices[kind], random_state=0).get_params()
     for name in params:
         if name not in known:

@@ -22,7 +22,7 @@ class RVFLDLEstimator(Estimator):
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Self:
         """On an error the model stays as it was."""
         spec, first = self._spec(), not self.__sklearn_is_fitted__()
-        source = as_source(self, X, y, sample_weight, spec.task_type, reset=first)
+        source = as_source(self, X, y, sample_weight, spec.task_type, None if first else self._model.schema)
         if classes is not None and source.classes is not None:
             everything = united(np.unique(classes), source.classes)
             source = source if len(everything) == len(source.classes) else replace(source, classes=everything)

@@ -111,7 +111,7 @@ def choose_penalties(
         return Penalties(mu1 or 10 ** (start / 2), mu2 or 10 ** (start / 2))
     held_out = [fold.held_out for fold in folds.values()]
     energy = sum(float(part.energy[columns].sum()) for part in held_out if part.energy is not None)
-    head_energy = sum(part.weight for part in held_out)
+    head_energy = sum(part.target_energy or part.weight for part in held_out)
     tried: dict[int, PenaltyScore] = {}
 
     @cache

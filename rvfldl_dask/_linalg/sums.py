@@ -83,6 +83,7 @@ class Sums:
     cross : X1'Y, or None if no dictionary is wanted
     energy : (d,) array, the diagonal of Y'Y, or None likewise
     targets : X1'H of shape (width, outputs), or None without labels
+    target_energy : |H|^2, or None where that is `weight`, as for one-hot labels
     """
 
     n_rows: int
@@ -91,6 +92,7 @@ class Sums:
     cross: Cross | None
     energy: Array | None
     targets: Array | None
+    target_energy: float | None = None
 
     @classmethod
     def of(cls, codes: Any, rows: Array, weights: Array) -> "Sums":
@@ -145,6 +147,7 @@ class Sums:
             None if self.cross is None else self.cross.scaled(factor),
             None if self.energy is None else self.energy * factor,
             None if self.targets is None else self.targets * factor,
+            None if self.target_energy is None else self.target_energy * factor,
         )
 
     def with_classes(self, positions: Array, n_classes: int) -> "Sums":
@@ -208,15 +211,21 @@ class Accumulator:
             x1 *= roots[:, None]
             rows = rows * roots[:, None]
         gram, old = packed_gram(x1, self._square, self._packed), self._groups[group]
-        cross = energy = targets = None
+        cross = energy = targets = target_energy = None
         if self._cross:
             cross = self._add_cross(old.cross if old else None, x1, rows)
             energy = np.einsum("ij,ij->j", rows, rows).astype(np.float64)
         if H is not None:
             targets = ((H.T * roots).astype(x1.dtype) @ x1).T.astype(np.float64)
+        if isinstance(H, np.ndarray):
+            target_energy = float(weights @ np.square(H).sum(axis=1)) + (
+                old.target_energy or 0.0 if old else 0.0
+            )
         if old is None:
             gram = gram.astype(np.float64)
-            self._groups[group] = Sums(len(x1), float(weights.sum()), gram, cross, energy, targets)
+            self._groups[group] = Sums(
+                len(x1), float(weights.sum()), gram, cross, energy, targets, target_energy
+            )
             return
         self._groups[group] = Sums(
             old.n_rows + len(x1),
@@ -225,6 +234,7 @@ class Accumulator:
             cross,
             None if energy is None else old.energy + energy,
             None if targets is None else old.targets + targets,
+            target_energy,
         )
 
     def result(self) -> FoldSums:

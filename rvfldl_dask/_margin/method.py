@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.encoding import fit_encoder
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.partitions import PARTITION_ROWS, partition_edges
-from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.sampling import SampledRows, SampleSize
 from rvfldl_dask._data.scaling import best_scaling, fit_scaler
 from rvfldl_dask._data.sources import Source
@@ -81,7 +81,9 @@ class MarginMethod(Method):
 
     def _sizes(self, source: Source) -> tuple[int, int, int]:
         """The numbers of atoms, axes and sampled rows."""
-        d, n_classes, atoms, axes = source.n_features, source.n_outputs, self.n_components, self.n_axes
+        # A category or a time becomes several columns.
+        d = source.n_features + 16 * int((source.schema.kinds != "number").sum())
+        n_classes, atoms, axes = source.n_outputs, self.n_components, self.n_axes
         if atoms == "auto":
             usual = np.clip(2 * n_classes, _USUAL_SIZE, 2 * _USUAL_SIZE)
             atoms = min(usual, max(2 * d, n_classes), source.n_samples)
@@ -117,12 +119,12 @@ class MarginMethod(Method):
         atoms = min(atoms, len(sample)) if self.n_components == "auto" else atoms
         trials = TrialSettings(atoms, training.task.n_outputs, self.lambda1, self.theta, self.seed)
         with training.stage("project"):
-            ranges = sampled.ranges
-            scaling = _best_scaling(sample, ranges, trials) if self.scaling == "auto" else self.scaling
+            columns = sampled.ranges, fit_encoder(training.source.schema, sampled)
+            scaling = _best_scaling(sample, columns, trials) if self.scaling == "auto" else self.scaling
             directions_only = scaling == "unit" or (
                 scaling in ("none", "global") and _of_length_one(sample.X)
             )
-            scaler = fit_scaler(scaling, sample.X, ranges)
+            scaler = fit_scaler(scaling, sample.X, *columns)
             sample = replace(sample, X=scaler.apply(sample.X))
             if max(sample.X.max(), -sample.X.min()) > 1e50:
                 raise InputError(f"the values are too large for scaling={scaling!r}; use scaling='auto'")
@@ -191,14 +193,14 @@ def _of_length_one(X: Array) -> bool:
     return bool(np.abs(lengths - 1).max() < 1e-4)
 
 
-def _best_scaling(sample: Block, ranges: ColumnRanges, trials: TrialSettings) -> str:
+def _best_scaling(sample: Block, columns: Any, trials: TrialSettings) -> str:
     """The scaling whose trial does best. A few rows cannot tell, and get the safest."""
     sample = sample[: int(np.clip(2**23 // sample.X.shape[1], 256, 2048))]
     if _of_length_one(sample.X):  # whoever made them so has chosen
         return "unit"
     if len(sample) < 20:
         return _SCALINGS[0]
-    return best_scaling(try_scaling, [trials, sample, ranges], LocalExecutor(), _SCALINGS, 0.0)[0]
+    return best_scaling(try_scaling, [trials, sample, columns], LocalExecutor(), _SCALINGS, 0.0)[0]
 
 
 def _with_svms(trial: TrialFit) -> TrialFit:

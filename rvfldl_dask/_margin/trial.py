@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.encoding import ColumnEncoder
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.scaling import fit_scaler
 from rvfldl_dask._margin.dictionary import Dictionary, ridge_codes
@@ -56,10 +57,12 @@ class TrialSettings:
 
 
 def try_scaling(
-    scaling: str, trials: TrialSettings, sample: Block, ranges: ColumnRanges
+    scaling: str, trials: TrialSettings, sample: Block, columns: tuple[ColumnRanges, ColumnEncoder | None]
 ) -> tuple[float, None]:
     """The held-out Brier score of a trial on raw rows under this scaling."""
-    scored = trials.trial(replace(sample, X=fit_scaler(scaling, sample.X, ranges).apply(sample.X))).held_out()
+    scored = trials.trial(
+        replace(sample, X=fit_scaler(scaling, sample.X, *columns).apply(sample.X))
+    ).held_out()
     errors = probabilities(scored.X, fit_temperature(scored))
     errors[np.arange(len(errors)), scored.labels] -= 1
     return round(float(np.average(np.square(errors).sum(axis=1), weights=scored.weights)), 10), None

@@ -19,7 +19,8 @@ _SHRUNK = 100.0
 
 def outliers(source: Source, extremes: Extremes, ranges: ColumnRanges, scaling: str) -> list[str]:
     low, high = ranges.bounds(_OUTLIER, shared=scaling not in BY_COLUMN)
-    cells = np.argwhere([extremes.values[0] < low, extremes.values[1] > high])
+    lowest, highest = extremes.values[:, : source.n_features]
+    cells = np.argwhere([lowest < low, highest > high] & (source.schema.kinds == "number"))
     found = [
         f"{source.row(extremes.rows[side, at])}, {source.schema.column(at)} (counted from 0) holds "
         f"{extremes.values[side, at]:.10g}, far outside the column's usual {ranges.low[at]:.6g} to "
@@ -42,14 +43,16 @@ def misfit(rows: Block, schema: Schema, ranges: ColumnRanges, scaling: str) -> s
 
     low, high = ranges.bounds(CLIP, shared=scaling not in BY_COLUMN)
     constant = ranges.low == ranges.high
-    if (beyond := many((low > X) | (high < X)) & ~constant).any():
+    # Categories have no range, and times always move on.
+    measured = ~constant & (schema.kinds == "number")
+    if (beyond := many((low > X) | (high < X)) & measured).any():
         return f"the new rows lie far outside the model's range in {named(beyond)}"
-    if (varying := many(np.abs(X - ranges.low) > 1e-6 * np.abs(ranges.low)) & constant).any():
+    if (varying := many(np.abs(X - ranges.low) > 1e-7 * np.abs(ranges.low)) & constant).any():
         return f"the new rows vary in {named(varying)}, which was constant when the model was trained"
     if len(X) >= 4 * _STRANGE_ROWS:
         new = fit_ranges(X)
-        shrunk = (new.low < new.high) & (_SHRUNK * (new.high - new.low) < ranges.high - ranges.low)
-        if 2 * shrunk.sum() > (~constant).sum():
+        shrunk = measured & (new.low < new.high) & (_SHRUNK * (new.high - new.low) < ranges.high - ranges.low)
+        if 2 * shrunk.sum() > measured.sum():
             return f"the new rows come at a far smaller scale than the model's in {named(shrunk)}"
     return None
 

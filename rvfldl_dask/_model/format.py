@@ -34,7 +34,7 @@ def write_model(model: FittedModel, url: str) -> None:
         params["random_state"] = model.record.seed
     kept = model.kept and model.kept()
     # The task comes from the sums where there are any, since format 1 keeps the class weights only there.
-    task = kept.task if kept else model.task
+    task = kept.task if kept and model.record.first_format == 1 else model.task
     contents = {
         "params": params,
         "schema": model.schema,

@@ -17,6 +17,7 @@ from rvfldl_dask._stored import plain
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.reconstruction import Reconstruction
+from rvfldl_dask._tasks.regression import Regression
 
 # For each estimator: its task, its method, and the rules in which it differs from the others.
 _KINDS: dict[str, tuple[type[Task], Callable[[Mapping[str, Any]], Method], dict[str, Rule]]] = {
@@ -26,6 +27,7 @@ _KINDS: dict[str, tuple[type[Task], Callable[[Mapping[str, Any]], Method], dict[
         RVFLDL.of,
         {"coder": one_of("horseshoe", "sparse"), "eta": POSITIVE},
     ),
+    "RVFLDLRegressor": (Regression, RVFLDL.of, {}),
     "SVGDLClassifier": (Classification, MarginMethod.of, {}),
     "GEBDDLClassifier": (Classification, MarginMethod.of, {}),
 }
@@ -34,6 +36,10 @@ ESTIMATORS = tuple(_KINDS)
 COSMETIC = ("verbose", "sparse_output")
 # These act after the sums, so they may change between updates. All others are frozen with the feature map.
 FREE_IN_UPDATES = (*COSMETIC, "mu1", "mu2", "mu3", "decay", "averaging", "random_state", "class_weight")
+
+
+def task_of(estimator: str) -> type[Task]:
+    return _KINDS[estimator][0]
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class ModelSpec:
 
     @property
     def task_type(self) -> type[Task]:
-        return _KINDS[self.estimator][0]
+        return task_of(self.estimator)
 
     @property
     def decay(self) -> float:

@@ -39,7 +39,10 @@ def train(spec: ModelSpec, source: Source, executor: Executor, checkpoint: str |
     del sampled  # its sample is large, and learning needs the room
     trained = method.learn(training, state)
     origins = () if source.store is None else (Origin.of(source),)
-    warnings = tuple(checks.outliers(source, extremes, ranges, trained.facts.scaling))
+    warnings = (
+        *checks.outliers(source, extremes, ranges, trained.facts.scaling),
+        *task.warnings(source, extremes),
+    )
     record = Record(seed, n_rows, trained.facts, origins, not origins, warnings=warnings)
     return _fitted(spec, training, trained, record, ranges, start)
 
@@ -75,9 +78,8 @@ def learn_more(
     start, before = time.perf_counter(), model.record
     model.schema.require(source.schema)
     kept, method = kept_for_update(model, spec), spec.method(before.seed, model.schema)
-    task, source = kept.task.resume(
-        kept.task.prepare(replace(source, schema=model.schema)), not keep, spec.params
-    )
+    task, source = kept.task.resume(kept.task.prepare(source), not keep, spec.params)
+    source = replace(source, schema=model.schema)
     sampled = sample_rows(source, *method.sampling(source, kept.state), executor)
     if not sampled.n_rows and not keep:
         raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
@@ -86,6 +88,7 @@ def learn_more(
         warnings = [f"{reason}; an update cannot learn that well, so train in full"]
     else:
         warnings = checks.outliers(source, sampled.extremes, kept.ranges, before.facts.scaling)
+    warnings += task.warnings(source, sampled.extremes)
     state, n_rows = method.resume(kept.state, training, sampled, keep, kept.task), sampled.n_rows
     del sampled
     record = replace(

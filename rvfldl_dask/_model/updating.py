@@ -31,6 +31,8 @@ def _why_never(model: FittedModel, store: "Store") -> str | None:
         return reason
     if (origin := model.record.origin(store)) is None:
         return "its sums were not taken from this store; retrain in full"
+    if reason := model.schema.mismatch(Source.of_store(store).schema):
+        return f"{reason}; retrain in full"
     if origin.store_version > store.version:
         return "it has learned a later version of the store than this one; retrain in full"
     known = {batch.number for batch in (*store.batches, *store.withdrawn)}

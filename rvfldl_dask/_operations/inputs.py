@@ -19,7 +19,9 @@ from rvfldl_dask._data.partitions import ArrayRows
 from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._stored import from_values
 from rvfldl_dask.storage import Store, write_blocks
+from rvfldl_dask.storage._columns import category_names
 from rvfldl_dask.storage._kinds import kind_of
 from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers import Expected, Reading, ReadOptions, Table, list_units, open_units
@@ -34,9 +36,10 @@ _MOST_NOTES = 20
 
 def expected_by(model: FittedModel, labels: Literal["read", "ignored"]) -> Expected:
     classes = None if model.classes is None else tuple(map(label_text, model.classes))
-    return Expected(
-        **vars(model.schema), classes=classes, split="test", labels=labels, adapt=True, owner="the model"
-    )
+    schema, task = model.schema, model.task.name if model.task.supervised else None
+    empty = tuple(schema.feature_names[at] for at in schema.empty_columns) if schema.feature_names else ()
+    facts = {"classes": classes, "task": task, "empty_columns": empty, "split": "test", "labels": labels}
+    return from_values(Expected, vars(schema), **facts, adapt=True, owner="the model")
 
 
 def open_store(source: str | os.PathLike[str], expected: Expected) -> tuple[Store, list[int] | None] | None:
@@ -72,11 +75,14 @@ def open_files(source: str | os.PathLike[str], options: ReadOptions, expected: E
 def tables_of(readings: Sequence[Reading]) -> Iterator[Table]:
     """All rows in order. Skipped ones are logged, and a source that has no others is refused."""
     kept = 0
+    n_skipped = 0
     for table in chain.from_iterable(reading.tables() for reading in readings):
-        for skipped in table.skipped:
+        for skipped in table.skipped[: max(_MOST_NOTES - n_skipped, 0)]:
             logger.warning("Skipped %s", skipped)
-        kept += len(table.X)
+        kept, n_skipped = kept + table.n_rows, n_skipped + len(table.skipped)
         yield table
+    if n_skipped > _MOST_NOTES:
+        logger.warning("Skipped %d rows in all", n_skipped)
     if not kept:
         raise InputError(f"{readings[0].name} has no rows that can be used")
 
@@ -85,19 +91,27 @@ def _pick_columns(columns: list[int], block: Block) -> Block:
     return replace(block, X=block.X.take(columns, axis=1))
 
 
-def _in_memory(tables: Sequence[Table]) -> Source:
-    X = np.concatenate([table.X for table in tables])
-    found = [table.labels for table in tables if table.labels is not None]
+def _in_memory(tables: Sequence[Table], reading: Reading) -> Source:
+    X, found = (
+        np.concatenate([table.X for table in tables]),
+        [t.labels for t in tables if t.labels is not None],
+    )
     if len({labels.dtype.kind for labels in found}) > 1:
         found = [np.array([label_text(label) for label in labels.tolist()]) for labels in found]
-    classes, labels = encode_labels(np.concatenate(found)) if found else (None, None)
-    return Source.of_rows(ArrayRows(X, labels, classes))
+    classes, labels = None, np.concatenate(found) if found else None
+    if labels is not None and labels.ndim == 1:
+        classes, labels = encode_labels(labels)
+    typed = (table.features for table in tables if reading.column_kinds)
+    names = {
+        key: text for own in typed for key, text in category_names(own, reading.column_kinds or ()).items()
+    }
+    return replace(Source.of_rows(ArrayRows(X, labels, classes)), vocabulary=names)
 
 
-def _on_disk(tables: Iterable[Table]) -> Source:
+def _on_disk(tables: Iterable[Table], reading: Reading) -> Source:
     folder = tempfile.mkdtemp(prefix="rvfldl-input-")
     try:
-        store = write_blocks(folder, ((table.X, table.labels) for table in tables))
+        store = write_blocks(folder, ((table.features, table.labels) for table in tables), task=reading.task)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
@@ -106,13 +120,13 @@ def _on_disk(tables: Iterable[Table]) -> Source:
 
 
 def _gather(readings: Sequence[Reading]) -> Source:
-    tables, held, size = (table for table in tables_of(readings) if len(table.X)), [], 0
+    tables, held, size = (table for table in tables_of(readings) if table.n_rows), [], 0
     for table in tables:
         held.append(table)
         size += table.X.nbytes
         if size > _MOST_BYTES_IN_MEMORY:
-            return _on_disk(chain(held, tables))
-    return _in_memory(held)
+            return _on_disk(chain(held, tables), readings[0])
+    return _in_memory(held, readings[0])
 
 
 def open_input(source: str | os.PathLike[str], options: ReadOptions, model: FittedModel) -> Source:
@@ -124,12 +138,26 @@ def open_input(source: str | os.PathLike[str], options: ReadOptions, model: Fitt
 
 
 def open_rows(source: str | os.PathLike[str], options: ReadOptions, expected: Expected) -> Source:
-    if opened := open_store(source, expected):
-        store, columns = opened
-        rows, shape = Source.of_store(store), store.image_shape
-        if columns is not None:
-            rows, shape = rows.mapped(partial(_pick_columns, columns)), None
-    else:
+    if not (opened := open_store(source, expected)):
         readings = open_files(source, options, expected)
-        rows, shape = _gather(readings), readings[0].image_shape
-    return replace(rows, schema=Schema(expected.n_features or rows.n_features, expected.feature_names, shape))
+        schema = from_values(
+            Schema, vars(readings[0]), feature_names=expected.feature_names, empty_columns=()
+        )
+        return replace(_gather(readings), schema=schema)
+    rows, columns = Source.of_store(opened[0]), opened[1]
+    if columns is None:
+        return replace(rows, schema=replace(rows.schema, feature_names=expected.feature_names))
+    return rows.mapped(partial(_pick_columns, columns), schema=picked_schema(rows.schema, columns))
+
+
+def picked_schema(schema: Schema, columns: list[int]) -> Schema:
+    """The schema of a store's rows, of which only these columns are taken."""
+    kinds = tuple(schema.kinds[columns].tolist())
+    return replace(
+        schema,
+        n_features=len(columns),
+        feature_names=schema.feature_names and tuple(schema.feature_names[at] for at in columns),
+        image_shape=None,
+        column_kinds=kinds if set(kinds) - {"number"} else None,
+        empty_columns=tuple(new for new, old in enumerate(columns) if old in schema.empty_columns),
+    )

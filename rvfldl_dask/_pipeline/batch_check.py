@@ -6,7 +6,7 @@ from rvfldl_dask._estimators.presets import make_spec
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._model.training import train
 from rvfldl_dask._pipeline.config import GateSettings
-from rvfldl_dask._pipeline.published import Published, RegistryState
+from rvfldl_dask._pipeline.published import Published, RegistryState, is_superseded
 from rvfldl_dask._tasks.base import BatchVerdict
 from rvfldl_dask.storage import Store
 
@@ -25,7 +25,7 @@ def check_batches(
     numbers: list[int], store: Store, current: Published | None, settings: GateSettings, executor: Executor
 ) -> dict[int, BatchVerdict]:
     """Judge the batches by the current model; without one for this store, by each other."""
-    if current is None or not current.record.learned(store):
+    if current is None or not current.record.learned(store) or is_superseded(current, store):
         return _without_model(numbers, store, settings, executor)
     model, held_out = current.model, current.record.facts.held_out
     found = {n: model.evaluate(Source.of_store(store.select([n])), executor, lenient=True) for n in numbers}
@@ -36,10 +36,12 @@ def _without_model(
     numbers: list[int], store: Store, settings: GateSettings, executor: Executor
 ) -> dict[int, BatchVerdict]:
     """A small model learns half of all rows; each batch's other half is held against the other batches'."""
-    if store.classes is None or len(store.batches) < 2:
+    if store.task is None or len(store.batches) < 2:
         return dict.fromkeys(numbers, BatchVerdict("unchecked", "there is no model yet"))
     try:
-        probe = train(make_spec("default", _PROBE, True), Source.of_store(store, _PROBE_SPLIT), executor)
+        probe = train(
+            make_spec("default", _PROBE, store.task), Source.of_store(store, _PROBE_SPLIT), executor
+        )
     except InputError as error:
         return dict.fromkeys(numbers, BatchVerdict("unchecked", f"there is no model yet, and {error}"))
     halves = {

@@ -26,6 +26,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Decibels = Annotated[float, Field(ge=0)]
 
 _VALIDATION_FRACTION = 0.05
+_TASKS = {"classifier": "classification", "regressor": "regression", "dictionary": "reconstruction"}
 _TABLES = ["data", "model", "cluster", "schedule", "gate", "predict"]
 _READ_KEYS = [option.name for option in fields(ReadOptions)]
 _PATH_KEYS = {
@@ -74,7 +75,7 @@ class ModelSettings(ConfigTable):
 
     output: Text
     preset: Text = "default"
-    kind: Literal["auto", "classifier", "dictionary"] = "auto"
+    kind: Literal["auto", "classifier", "regressor", "dictionary"] = "auto"
     seed: Whole = 0
     keep: Count | None = None
     params: dict[str, Any] = Field(default_factory=dict)
@@ -84,11 +85,12 @@ class ModelSettings(ConfigTable):
         """The folder beside the registry that holds the run lock and the checkpoints."""
         return f"{self.output.rstrip('/')}.work"
 
-    def spec(self, labelled: bool) -> ModelSpec:
-        """The model for data with or without labels."""
-        classifier = labelled if self.kind == "auto" else self.kind == "classifier"
+    def spec(self, task: str) -> ModelSpec:
+        """The model for data whose labels are for this task, unless `kind` names another."""
         try:
-            return make_spec(self.preset, {"random_state": self.seed, **self.params}, classifier)
+            return make_spec(
+                self.preset, {"random_state": self.seed, **self.params}, _TASKS.get(self.kind, task)
+            )
         except InputError as error:
             raise InputError(f"[model]: {error}") from None
 
@@ -147,6 +149,9 @@ class GateSettings(ConfigTable):
     batch_accuracy_drop: Share = 0.1
     batch_psnr_drop: Decibels = 6.0
     require_skill: bool = True
+    rmse_rise: Annotated[float, Field(ge=0)] = 0.05
+    max_rmse: Annotated[float, Field(ge=0)] | None = None
+    batch_rmse_rise: Annotated[float, Field(ge=0)] = 1.0
 
 
 class PredictSettings(Timing):
@@ -286,9 +291,9 @@ def _model(table: dict[str, Any]) -> ModelSettings:
 
 def _possible_specs(settings: ModelSettings) -> list[ModelSpec]:
     found, errors = [], []
-    for labelled in (True, False):
+    for task in _TASKS.values():
         try:
-            found.append(settings.spec(labelled))
+            found.append(settings.spec(task))
         except InputError as error:
             errors.append(error)
     if not found:

@@ -32,7 +32,7 @@ class Decision:
 def decide(comparison: Comparison, settings: GateSettings) -> Decision:
     """Pass a model that is above the floor and within the tolerances of the current one."""
     new, current = comparison.new, comparison.current
-    faults = list(_below_floor(new, settings))
+    faults = list(_beyond_limits(new, settings))
     if comparison.obstacle is not None:
         faults.append(f"it cannot be compared with the current model: {comparison.obstacle}")
     if new is not None and current is not None:
@@ -67,11 +67,12 @@ def _failed_skill(comparison: Comparison) -> Skill | None:
     return None if validated.is_shown or agrees else validated
 
 
-def _below_floor(new: Scores | None, settings: GateSettings) -> Iterator[str]:
-    for metric in ("accuracy", "psnr"):
-        if (floor := getattr(settings, f"min_{metric}")) is None:
+def _beyond_limits(new: Scores | None, settings: GateSettings) -> Iterator[str]:
+    for key in ("min_accuracy", "min_psnr", "max_rmse"):
+        (side, metric), limit = key.split("_"), getattr(settings, key)
+        if limit is None:
             continue
         if new is None or not hasattr(new, metric):
-            yield f"min_{metric} is set, but the model has no validation {metric}"
-        elif new.figure < floor:
-            yield f"{new.headline} is below min_{metric} = {floor:g}"
+            yield f"{key} is set, but the model has no validation {metric}"
+        elif new.figure < limit if side == "min" else new.figure > limit:
+            yield f"{new.headline} is {'below' if side == 'min' else 'above'} {key} = {limit:g}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._model.updating import plan_update, why_mislabelled
 from rvfldl_dask._pipeline.config import Config
@@ -103,7 +104,7 @@ def _is_result_of(version: Published, config: Config, store: Store) -> bool:
 
 
 def _changed_settings(version: Published, config: Config, store: Store) -> list[str]:
-    spec = config.model.spec(store.classes is not None)
+    spec = config.model.spec(Source.of_store(store).task_name)
     if spec.estimator != version.spec.estimator:
         return ["the estimator"]
     other_split = version.record.validation_fraction != config.training_data().split_fraction

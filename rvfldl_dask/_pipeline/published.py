@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._model.fitted import FittedModel, Record
 from rvfldl_dask._model.format import read_model, read_record
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._tasks.base import Scores
-from rvfldl_dask.storage import Registry
+from rvfldl_dask.storage import Registry, Store
 from rvfldl_dask.storage._registry import Version
 
 
@@ -68,3 +69,10 @@ class RegistryState:
         versions = registry.versions()
         current = next((Published.of(registry, version) for version in versions if version.current), None)
         return cls(current, Published.of(registry, versions[-1]) if versions else None)
+
+
+def is_superseded(version: Published, store: Store) -> bool:
+    """Whether all that it learned was withdrawn, and the store has taken other columns since."""
+    learned, schema = version.record.learned(store), Source.of_store(store).schema
+    gone = bool(learned) and learned.isdisjoint(batch.number for batch in store.batches)
+    return gone and version.model.schema.mismatch(schema) is not None

@@ -18,7 +18,7 @@ from rvfldl_dask._pipeline.comparison import compare_on_files, compare_on_split
 from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask._pipeline.gate import Comparison, Decision, decide
 from rvfldl_dask._pipeline.outcome import Outcome
-from rvfldl_dask._pipeline.published import RegistryState
+from rvfldl_dask._pipeline.published import RegistryState, is_superseded
 from rvfldl_dask._pipeline.scrubbing import recorded_config
 from rvfldl_dask._tasks.base import BatchVerdict
 from rvfldl_dask._version import __version__
@@ -120,15 +120,14 @@ class TrainingRun:
         if plan.action == "update" and current is not None:
             model = update(current.model, current.model.spec, source, executor, self._checkpoint)
         else:
-            model = train(
-                self.config.model.spec(store.classes is not None), source, executor, self._checkpoint
-            )
+            model = train(self.config.model.spec(source.task_name), source, executor, self._checkpoint)
         for text in model.record.warnings:
             self._warn(text)
         return model
 
     def evaluate(self, model: FittedModel) -> Comparison:
         store, current, data = self._store, self._versions.current, self._data
+        current = None if current is None or is_superseded(current, store) else current
         if data.validation is not None:
             executor = self.cluster.workers() if self.config.cluster.is_local else self.cluster.here()
             return compare_on_files(model, current, data.validation, store, executor)

@@ -4,6 +4,7 @@ import numpy as np
 
 from rvfldl_dask._coders.base import Coder, CoderFitting
 from rvfldl_dask._data.blocks import Block, in_blocks
+from rvfldl_dask._data.encoding import fit_encoder
 from rvfldl_dask._data.hashing import Folds
 from rvfldl_dask._data.sampling import SampledRows
 from rvfldl_dask._data.scaling import Scaler, fit_scaler
@@ -23,7 +24,6 @@ from rvfldl_dask._rvfldl.nodes import (
 from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes
 from rvfldl_dask._rvfldl.tuning import TuningSample, smoothing_eta
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tasks.base import Task
 
 _TUNING_ROWS = 3000
 _FEWEST_TUNING_ROWS = 20
@@ -34,12 +34,12 @@ def draw_map(
 ) -> tuple[FeatureMap, tuple[float, ...]]:
     """Return the map, and the reconstruction error after each round of refitting the atoms."""
     sample, distinct, executor = sampled.sample, sampled.sample.distinct(), training.executor
-    landmarks, tuning = distinct[: sizes.n_landmarks], _tuning_sample(sampled, training.task, settings, sizes)
+    landmarks, tuning = distinct[: sizes.n_landmarks], _tuning_sample(sampled, training, settings, sizes)
     coder_rng, node_rng = np.random.default_rng(settings.seed).spawn(2)
 
     scaling, gamma = tuning.choose_scaling(executor)
     n_rows = max(len(tuning.rows), 2**23 // training.source.n_features)
-    scaler = fit_scaler(scaling, distinct.rows.X[:n_rows], tuning.ranges)
+    scaler = fit_scaler(scaling, distinct.rows.X[:n_rows], tuning.ranges, tuning.encoder)
     fitting = CoderFitting(
         training.source, sample.rows, landmarks.rows.X, scaler, sizes.n_components, dtype, coder_rng, executor
     )
@@ -62,14 +62,14 @@ def draw_map(
 
 
 def _tuning_sample(
-    sampled: SampledRows, task: Task, settings: NetworkSettings, sizes: NetworkSizes
+    sampled: SampledRows, training: Training, settings: NetworkSettings, sizes: NetworkSizes
 ) -> TuningSample:
-    rows = sampled.sample.rows
+    rows, task, encoder = sampled.sample.rows, training.task, fit_encoder(training.source.schema, sampled)
     rows = rows[: int(np.clip(2**24 // rows.X.shape[1], 1000, _TUNING_ROWS))]
     rows = task.weighted(rows) if task.weighted(rows).weights.all() else rows
     # With every row a landmark nothing is held out, so there is nothing to try settings on.
     can_try = len(rows) >= _FEWEST_TUNING_ROWS and sizes.n_landmarks < len(np.unique(sampled.sample.hashes))
-    return TuningSample(rows, sampled.ranges, task, settings, sizes, can_try)
+    return TuningSample(rows, sampled.ranges, encoder, task, settings, sizes, can_try)
 
 
 def _tune_nodes(

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from rvfldl_dask._coders.sparse.coder import SparseCoder, noise_cost, scaled_noise, sparse_coder
-from rvfldl_dask._data.blocks import require_finite
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._linalg.lapack import solve_positive
 from rvfldl_dask._rvfldl.network import Network
@@ -30,6 +29,8 @@ def restoring_network(predictor: Predictor) -> Network:
         raise InputError(
             "denoising and inpainting need an RVFLDL model with the horseshoe or the sparse coder"
         )
+    if predictor.scaler.encoder is not None:
+        raise InputError("denoising and inpainting need a model whose columns are all numbers")
     if predictor.scaler.kind == "unit":
         raise InputError("scaling='unit' discards each row's norm, so it cannot restore rows; use 'global'")
     predictor.coder.restoring_atoms(predictor.dictionary)
@@ -118,10 +119,11 @@ def blanked(X: Array, mask: Array, first_row: int = 0) -> Array:
     missing = np.broadcast_to(as_flags(mask), X.shape)
     rows = X.astype(np.result_type(X.dtype, np.float32))
     rows[missing] = 0
-    try:
-        require_finite(rows, first_row)
-    except InputError as error:
-        raise InputError(f"{error}, which the mask does not mark; true means missing") from None
+    for row, column in np.argwhere(~np.isfinite(rows))[:1]:
+        raise InputError(
+            f"X contains {'NaN' if np.isnan(rows[row, column]) else 'infinity'} in row {first_row + row}, column "
+            f"{column} (counted from 0), which the mask does not mark; true means missing"
+        )
     if (empty := missing.all(axis=1)).any():
         raise InputError(f"every value of row {first_row + empty.argmax()} is marked as missing")
     rows[missing] = np.nan
@@ -136,7 +138,11 @@ def fill(model: Network, X: Array) -> Array:
     """Replace the NaNs by the values of a code that is fitted to the rest of their row."""
     out, missing = X.astype(filled_dtype(model, X.dtype)), np.isnan(X)
     damaged = np.flatnonzero(missing.any(axis=1))
-    rows, seen, coder = model.scaler.apply(X[damaged], model.dtype), ~missing[damaged], _coder_of(model)
+    rows, seen, coder = (
+        model.scaler.apply(np.nan_to_num(X[damaged]), model.dtype),
+        ~missing[damaged],
+        _coder_of(model),
+    )
     # To an inpainter, detail that the atoms cannot predict is noise too.
     levels = replace(coder, noise=None).solve(rows, seen)[1]
     codes, _ = replace(coder, **_INPAINTING).solve(rows, seen, levels)

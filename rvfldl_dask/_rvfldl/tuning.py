@@ -7,6 +7,7 @@ import numpy as np
 
 from rvfldl_dask._coders.base import Coder
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.encoding import ColumnEncoder
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.scaling import Scaler, best_scaling, first_best, fit_scaler
 from rvfldl_dask._execution.jobs import Executor, Persisted, job
@@ -31,6 +32,7 @@ class TuningSample:
 
     rows: Block
     ranges: ColumnRanges
+    encoder: ColumnEncoder | None
     task: Task
     settings: NetworkSettings
     sizes: NetworkSizes
@@ -75,7 +77,7 @@ class TuningSample:
 def _try_scaling(scaling: str, tuning: TuningSample) -> tuple[float, float]:
     """Score a narrow copy of the real model. Its coder matters, as it drops the faint directions."""
     settings, X = tuning.settings, tuning.rows.X
-    scaler, rng = fit_scaler(scaling, X, tuning.ranges), np.random.default_rng(settings.seed)
+    scaler, rng = fit_scaler(scaling, X, tuning.ranges, tuning.encoder), np.random.default_rng(settings.seed)
     n_atoms = min(tuning.sizes.n_components, _ATOMS)
     coder = settings.coder.quick_fit(X[: int(_TRAINING_SHARE * len(X))], scaler, n_atoms, "float32", rng)
     codes, problem = encode_rows(X, scaler, coder, "float32"), tuning.problem(scaler)

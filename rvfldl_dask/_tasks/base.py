@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from rvfldl_dask._data.blocks import Block
-from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sampling import Extremes, SampledRows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._stored import Array, from_values, plain, stored
@@ -34,6 +34,8 @@ class Tolerances(Protocol):
     class_drop: float
     slack_rows: int
     psnr_drop: float
+    rmse_rise: float
+    batch_rmse_rise: float
     batch_accuracy_drop: float
     batch_psnr_drop: float
 
@@ -132,6 +134,10 @@ class Task(ABC):
     def require_unchanged(self, before: Mapping[str, Any], params: Mapping[str, Any]) -> None:
         """Refuse an update whose parameters would have weighed the earlier rows otherwise."""
         return
+
+    def warnings(self, source: Source, extremes: Extremes) -> list[str]:
+        """What the owner must hear about these rows' labels."""
+        return []
 
     def moved_outputs(self, earlier: Self) -> Array | None:
         """Where each output of an earlier task stands in this one, or -1; None if they never move."""

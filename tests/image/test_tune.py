@@ -122,7 +122,8 @@ def test_the_command_writes_a_config_that_gives_the_best_model(store, tmp_path, 
     config = load_config(path)
     assert Path(config.data.store).samefile(store.url)
     assert (
-        from_scratch(RVFLDLClassifier(**config.model.spec(True).params), {}, store) == result["best"]["score"]
+        from_scratch(RVFLDLClassifier(**config.model.spec("classification").params), {}, store)
+        == result["best"]["score"]
     )
 
     text = path.read_text(encoding="utf-8")

@@ -37,7 +37,8 @@ class Classification(Task):
     @classmethod
     def prepare(cls, source: Source) -> Source:
         if source.classes is None:
-            raise InputError("a classifier needs labels, and the data has none")
+            found = "numeric targets; ingest it with --task classification" if source.n_outputs else "none"
+            raise InputError(f"a classifier needs class labels, and the data has {found}")
         return source
 
     @classmethod

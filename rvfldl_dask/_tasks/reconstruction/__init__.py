@@ -16,6 +16,7 @@ from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Task, Toler
 from rvfldl_dask._tasks.reconstruction.scores import (
     LOSSLESS_PSNR,
     ReconstructionScores,
+    differences,
     psnr,
     score_reconstructions,
 )
@@ -29,7 +30,7 @@ def reconstruct(predictor: Predictor, X: Array) -> Array:
 
 def squared_errors(predictor: Predictor, X: Array) -> Array:
     """Each row's mean squared reconstruction error, in float64."""
-    errors = np.subtract(X, reconstruct(predictor, X), dtype=np.float64)
+    errors = differences(predictor, X, reconstruct(predictor, X))
     return np.einsum("ij,ij->i", errors, errors) / X.shape[1]
 
 

@@ -50,6 +50,13 @@ class ReconstructionScores(Scores):
             )
 
 
+def differences(predictor: Predictor, X: Array, copies: Array) -> Array:
+    """X less its reconstruction, in float64 and 0 in a gap. A table is compared in its encoded columns."""
+    if scaler := getattr(predictor, "scaler", None):
+        X, copies = scaler.numbers(X), scaler.numbers(copies)
+    return np.nan_to_num(np.subtract(X, copies, dtype=np.float64), copy=False)
+
+
 def psnr(mse: float, peak: float) -> float | None:
     return 20 * math.log10(peak) - 10 * math.log10(mse) if mse else None
 
@@ -75,8 +82,10 @@ def structural_similarities(X: Array, Y: Array, image_shape: tuple[int, ...], da
     return np.concatenate(means)
 
 
-def _extremes(partition: Partition) -> list[float]:
-    found = [float(value) for block in partition.blocks() for value in (block.X.min(), block.X.max())]
+def _extremes(partition: Partition, model: Predictor) -> list[float]:
+    numbers = getattr(getattr(model, "scaler", None), "numbers", np.asarray)
+    blocks = (np.nan_to_num(numbers(block.X)) for block in partition.blocks())
+    found = [float(value) for X in blocks for value in (X.min(), X.max())]
     return [min(found), max(found)] if found else []
 
 
@@ -88,16 +97,20 @@ def _totals(
     for block in partition.blocks():
         codes = model.encode(block.X)
         decoded = model.decode(codes)
-        errors = np.subtract(block.X, decoded, dtype=np.float64)
+        errors = differences(model, block.X, decoded)
         totals[:3] += np.array([len(block), np.vdot(errors, errors), np.count_nonzero(codes)])
         if image_shape:
-            totals[3] += structural_similarities(block.X, decoded, image_shape, data_range).sum()
+            totals[3] += structural_similarities(
+                np.where(np.isnan(block.X), decoded, block.X), decoded, image_shape, data_range
+            ).sum()
     return totals
 
 
 def score_reconstructions(model: Predictor, source: Source, executor: Executor) -> ReconstructionScores:
     extremes = [
-        value for pair in executor.run(source.jobs("find-range", _extremes, executor)) for value in pair
+        value
+        for pair in executor.run(source.jobs("find-range", _extremes, executor, model))
+        for value in pair
     ]
     if not extremes:
         return ReconstructionScores(0, model.n_components)

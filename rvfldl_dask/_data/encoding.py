@@ -1,0 +1,101 @@
+"""Turn a table's categories, times and gaps into numbers, for the methods that take nothing else."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._data.ranges import CLIP
+from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sources import Schema
+from rvfldl_dask._stored import Array, stored
+
+_MOST_LEVELS, _FEWEST_ROWS = 32, 2
+_BUCKETS = 32
+_SECONDS_PER_DAY = 86_400
+_CYCLES = _SECONDS_PER_DAY * np.array([1, 7, 365.2425])
+
+
+@stored("column-encoder")
+@dataclass(frozen=True)
+class ColumnEncoder:
+    """The encoded row holds, in this order:
+
+    - each of `numbers`, which include the times, clipped and standardised, with the median in a gap;
+    - an indicator of a gap for each of `gappy`;
+    - the sine and cosine of the hour, the weekday and the day of the year for each of `times`;
+    - for each of `categories`, an indicator for each of its `levels`, and `buckets` more that the other
+      levels share by their hash.
+    """
+
+    n_features: int
+    numbers: Array
+    low: Array
+    high: Array
+    median: Array
+    spread: Array
+    gappy: Array
+    times: Array
+    categories: Array
+    levels: tuple[Array, ...]
+    buckets: Array
+
+    def apply(self, X: Array) -> Array:
+        values = np.clip(X[:, self.numbers], self.low, self.high)
+        angles = (X[:, self.times, None] % _CYCLES * (2 * np.pi / _CYCLES)).reshape(
+            len(X), 3 * len(self.times)
+        )
+        parts = [
+            (values - self.median) / self.spread,
+            np.isnan(X[:, self.gappy]),
+            np.sin(angles),
+            np.cos(angles),
+        ]
+        for keys, levels, buckets in zip(X[:, self.categories].T, self.levels, self.buckets, strict=True):
+            known = keys[:, None] == levels
+            parts += [
+                known,
+                np.where(known.any(axis=1), np.nan, keys % buckets)[:, None] == np.arange(buckets),
+            ]
+        return np.nan_to_num(np.hstack(parts, dtype=np.float64), copy=False)
+
+    def undo(self, encoded: Array) -> Array:
+        """The nearest row of the table. A category that has no indicator of its own comes back as a gap."""
+        X, start = np.full((len(encoded), self.n_features), np.nan), len(self.numbers)
+        X[:, self.numbers] = encoded[:, :start] * self.spread + self.median
+        start += len(self.gappy) + 6 * len(self.times)
+        for column, levels, buckets in zip(self.categories, self.levels, self.buckets, strict=True):
+            best = encoded[:, start : start + len(levels) + buckets].argmax(axis=1)
+            X[:, column], start = (
+                np.append(levels, np.nan)[np.minimum(best, len(levels))],
+                start + len(levels) + buckets,
+            )
+        return X
+
+
+def fit_encoder(schema: Schema, sampled: SampledRows) -> ColumnEncoder | None:
+    """None where the rows serve as they are: all numbers, whose gaps, if any, can tell nothing."""
+    X, kinds, ranges = sampled.sample.rows.X, schema.kinds, sampled.ranges
+    gaps_tell = sampled.sample.rows.labels is not None and schema.image_shape is None and X.dtype.kind == "f"
+    if schema.column_kinds is None and not (gaps_tell and np.isnan(X).any()):
+        return None
+    X, gaps = X[:10_000], np.isnan(X[:10_000])
+    filled = ~gaps.all(axis=0) | gaps.all()
+    numbers, categories = (np.flatnonzero(filled & ((kinds == "category") == own)) for own in (False, True))
+    # Tomorrow's instant lies beyond all training rows, and is taken for the latest of them.
+    low, high = (
+        np.where(kinds == "time", *pair)[numbers]
+        for pair in zip(ranges.bounds(0), ranges.bounds(CLIP), strict=True)
+    )
+    median = ranges.median[numbers]
+    spread = np.sqrt(np.square(np.nan_to_num(np.clip(X[:, numbers], low, high) - median)).mean(axis=0))
+    levels, buckets = [], []
+    for column in categories:
+        keys, counts = np.unique(X[~gaps[:, column], column], return_counts=True)
+        common = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, int((counts >= _FEWEST_ROWS).sum()))]
+        levels.append(keys[common])
+        buckets.append(np.clip(len(keys) - len(common), 1, _BUCKETS))
+    return ColumnEncoder(
+        schema.n_features, numbers, low, high, median, np.where(spread > 0, spread, ranges.width[numbers]),
+        np.flatnonzero(filled & gaps.any(axis=0)), np.flatnonzero(filled & (kinds == "time")), categories,
+        tuple(levels), np.array(buckets, np.intp),
+    )  # fmt: skip

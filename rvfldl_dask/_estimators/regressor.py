@@ -1,0 +1,136 @@
+"""The RVFLDL regressor."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from rvfldl_dask._estimators.base import fact
+from rvfldl_dask._estimators.inputs import is_store
+from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Predictor
+from rvfldl_dask._tasks.regression import Regression
+
+
+def _predict(task: Regression, predictor: Predictor, margins: Array | float, X: Array) -> Array:
+    values = task.predictions(predictor, X) + margins
+    return values[:, 0] if task.as_vector else values
+
+
+class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RegressorMixin, RVFLDLEstimator):
+    """Predict one or more numbers with the model of `RVFLDLClassifier`, whose parameters these are.
+
+    The targets are standardised, and take the place of the one-hot labels H in eq. 4.6. No dictionary is
+    fitted unless `fit_dictionary` asks for one.
+
+    Attributes
+    ----------
+    held_out_rmse_ : float or None
+        The root mean squared error on training rows, each predicted by models that left it out.
+    fold_scores_ : array of shape (r, k)
+        The same for each run and fold.
+    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_
+        The values used.
+    n_features_in_, feature_names_in_, n_samples_seen_
+    """
+
+    eta_, mu2_, held_out_rmse_ = fact("eta"), fact("mu2"), fact("held_out")
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        n_hidden: int | str = "auto",
+        n_runs: int | str = "auto",
+        n_folds: int = 3,
+        scaling: str = "auto",
+        coder: str = "horseshoe",
+        atoms: str = "samples",
+        sigma2: float = 0.01,
+        tau: float = 1.0,
+        eta: float | str = "auto",
+        max_nonzero: int | None = None,
+        noise: float | str = "auto",
+        n_rounds: int | str = "auto",
+        patch_size: int | str = "auto",
+        n_patch_atoms: int | str = "auto",
+        patch_threshold: float | str = "auto",
+        pool_grid: int | str = "auto",
+        image_shape: tuple[int, ...] | None = None,
+        augment: int = 0,
+        nodes: str = "rbf",
+        gamma: float | str = "auto",
+        mu1: float | str = "auto",
+        mu2: float | str = "auto",
+        fit_intercept: bool = True,
+        fit_dictionary: bool = False,
+        redraw: str = "run",
+        averaging: str = "stack",
+        decay: float = 1.0,
+        keep_sums: bool = True,
+        dtype: str = "auto",
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from X, an array or data frame with y of shape (n,) or (n, targets), or a store."""
+        return super().fit(X, y, sample_weight)._shaped_as(y)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn more rows exactly, without reading the earlier ones.
+
+        The first call draws the feature map from its rows, so give it a large, mixed batch. Given a store
+        that the model has learned from, it learns the batches appended since.
+        """
+        return self._partial_fit(X, y, None, sample_weight)._warn()._shaped_as(y)
+
+    def predict(self, X: Any) -> Array:
+        """The predictions, of shape (n_samples,) or (n_samples, n_targets), as y was."""
+        return self._apply(partial(_predict, self._task, self._model.predictor, 0.0), X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """The lower and the upper ends of intervals that hold a share `coverage` of new rows' targets.
+
+        They come from the quantiles of the held-out residuals, so all rows get the same width, and they
+        hold for rows like the training rows.
+        """
+        ends = (
+            partial(_predict, self._task, self._model.predictor, own) for own in self._task.margins(coverage)
+        )
+        lower, upper = (self._apply(end, X) for end in ends)
+        return lower, upper
+
+    def transform(self, X: Any) -> Any:
+        """The codes x, of shape (n_samples, n_components_)."""
+        return self._apply(self._model.predictor.encode, X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R^2 on X and y, or on a store."""
+        if is_store(X):
+            return self._evaluate(X, y, sample_weight).as_json()["r2"] or 0.0
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(np.asarray(y), np.asarray(self.predict(X)), sample_weight=sample_weight))
+
+    @property
+    def _task(self) -> Regression:
+        task = self._model.task
+        assert isinstance(task, Regression)
+        return task
+
+    def _shaped_as(self, y: Any) -> Self:
+        """A single target that came as a column is predicted as one."""
+        if y is None or len(getattr(y, "shape", None) or np.asarray(y).shape) == 1:
+            return self
+        return self._adopt(replace(self._model, task=replace(self._task, as_vector=False)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
