@@ -40,6 +40,7 @@ _NUMERAL = {
     )
     for point, group in _MARKS.items()
 }
+_PLAIN_NUMBERS = re.compile(r"(-?(0|[1-9][0-9]{0,8})(\.[0-9]+)?(e[-+][0-9]+)?\0)++")
 _PLAIN = {
     point: str.maketrans({**dict.fromkeys(group + _SPACES), point: ".", "\u2212": "-"})
     for point, group in _MARKS.items()
@@ -180,6 +181,10 @@ def _number_column(cells: Sequence[str], decimal: str, clock: bool) -> InferredC
 
 def infer_cells(cells: Sequence[str], decimal: str = ".") -> InferredColumn:
     """Judge a column by its stripped cells. A stray word among numbers is a bad row, not a category."""
+    if _PLAIN_NUMBERS.fullmatch(joined := "\0".join([*cells, ""])) and (decimal == "." or "." not in joined):
+        values = np.array(cells, dtype=np.float64)  # the commonest case, and in wide tables the costly one
+        stored = pa.float64() if "." in joined or "e" in joined else pa.int32()
+        return InferredColumn(look_of(values), values, partial(number, decimal=decimal), stored)
     types = Counter(map(cell_type, cells))
     if not (present := len(cells) - types.pop("missing", 0)):
         return InferredColumn("empty", np.full(len(cells), math.nan), stored=pa.float64())
@@ -202,6 +207,8 @@ def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str, name: str) ->
     doubtful: dict[str, str] = {}
     beside_whole = False
     for column in takewhile(lambda _: votes.total() < 500, columns):
+        if "".join(column).isdecimal():
+            continue
         numerals = [_UNIT.sub("", cell).strip(PADDING) for cell in column if cell_type(cell) == "number"]
         marked = [cell for cell in numerals if "." in cell or "," in cell]
         for cell in (

@@ -342,7 +342,9 @@ def choose_roles(
             notes.append("some column names are empty or repeated, so columns go by position")
             names = None
     like_ids = (
-        schema.title(at) for at in features if first and at not in categorical and _looks_like_id(schema, at)
+        schema.title(at)
+        for at in features[:500]
+        if first and at not in categorical and _looks_like_id(schema, at)
     )
     notes += [
         f"column {name!r} looks like an ID; --id-column or --ignore-column leaves it out" for name in like_ids

@@ -85,7 +85,7 @@ def number_matrix(columns: Sequence[pa.Array]) -> Array:
 
 
 @dataclass(frozen=True)
-class Conversion:
+class TableConverter:
     """`ids` maps positions to names, and the `blank` columns must stay empty."""
 
     features: Sequence[TypedColumn] | VectorColumn

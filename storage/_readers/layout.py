@@ -216,7 +216,7 @@ def find_dialect(name: str, lines: list[bytes], options: ReadOptions) -> tuple[D
     delimiter = options.delimiter or find_delimiter(lines) or ","
     # Titles and comments are narrow, so they cost little of the sample.
     sizes = [line.count(delimiter.encode()) + 1 for line in lines[:_SAMPLE_ROWS]]
-    count = next((at for at in range(32, len(sizes), 32) if sum(sizes[:at]) > _SAMPLE_CELLS), len(sizes))
+    count = next((at for at in range(16, len(sizes), 16) if sum(sizes[:at]) > _SAMPLE_CELLS), len(sizes))
     rows = split_rows(b"\n" * skipped + b"".join(lines[:count]) + b"\n", delimiter, name)
     if all(row.fault for row in rows):
         raise InputError(f"{name}, line {rows[0].line + 1}: {rows[0].fault}" if rows else f"{name} is empty")

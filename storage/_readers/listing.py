@@ -24,7 +24,7 @@ from rvfldl_dask.storage._readers.words import listed, split_of_path
 _IMAGES = (".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".pbm", ".pnm", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _DATA = re.compile(
     r"(\.(csv|tsv|tab|psv|txt|dat|data|parquet|pq|libsvm|svm|svmlight|npy|npz|idx\d?|h5|hdf5?|mat|zarr"
-    r"|jsonl|ndjson|arff|xls[xmb]?|ods)|[.-]ubyte|^part-.*\.json)$"
+    r"|jsonl|ndjson|arff)|[.-]ubyte|^part-.*\.json)$"
 )
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|notes?|changelog)(\.txt)?$|(?!part-).*\.(md|rst|pdf|names|json|toml|log)$"
@@ -255,9 +255,10 @@ def _data_files(urls: list[str], source: str) -> list[str]:
     urls = [url for url in urls if not url.lower().endswith(_IMAGES)]
     if urls == [source] or (has_magic(source) and not source.endswith("*") and not _exists(source)):
         return urls
-    return [
-        url for url in urls if (_DATA.search(_bare(url)) and not _DOCUMENT.match(_bare(url))) or is_zarr(url)
-    ]
+    named = [url for url in urls if _DATA.search(_bare(url)) and not _DOCUMENT.match(_bare(url))]
+    # Beside other data, a workbook is most often its description or a second copy.
+    workbooks = [url for url in urls if url.lower().endswith((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"))]
+    return sorted({*named, *filter(is_zarr, set(urls) - set(named))}) or workbooks
 
 
 def _refuse_versioned(found: _Found) -> None:

@@ -14,7 +14,7 @@ from rvfldl_dask.storage._columns import CATEGORY, ColumnKind, as_numpy, conform
 from rvfldl_dask.storage._readers import cells
 from rvfldl_dask.storage._readers.cells import PADDING, InferredColumn, infer_cells
 from rvfldl_dask.storage._readers.columns import InferredSchema, Roles, choose_roles
-from rvfldl_dask.storage._readers.conversion import Conversion, LabelColumn, TablePart, TypedColumn
+from rvfldl_dask.storage._readers.conversion import LabelColumn, TableConverter, TablePart, TypedColumn
 from rvfldl_dask.storage._readers.labels import LabelPlan
 from rvfldl_dask.storage._readers.options import ReadOptions
 from rvfldl_dask.storage._readers.screening import RawBlock, ScreenedPart
@@ -75,9 +75,10 @@ def _infer(head: Any, decimal: str | None) -> InferredColumn:
     texts = ["" if value is None else str(value)[:100] for value in head.to_pylist()]
     if kind == "time":
         return InferredColumn("time", np.array(texts))
-    hidden = {"time": "dates", "fraction": "numbers"}.get(infer_cells(texts[:200]).look)
+    look = infer_cells(texts[:200]).look
+    hidden = {"time": "dates", "fraction": "numbers", "whole": "numbers" * (len(set(texts)) > 20)}.get(look)
     return InferredColumn(
-        "text", np.array(texts), remark=hidden and f"holds {hidden} as text, so as categories"
+        "text", np.array(texts), remark=hidden and f"holds {hidden} as text, and is read as categories"
     )
 
 
@@ -220,8 +221,8 @@ def read_table(table: TableFile, options: ReadOptions, expected: Expected) -> Re
             column_kinds=kinds if set(kinds) != {"number"} else None,
             empty_columns=tuple(str(schema.title(at)) for at in schema.looking(roles.features, "empty")),
         )
-    conversion, narrow = Conversion(features, labels, ids, roles.blank), table.decimal is not None
-    blocks = (partial(conversion.blocks, part) for part in table.parts)
+    converter, narrow = TableConverter(features, labels, ids, roles.blank), table.decimal is not None
+    blocks = (partial(converter.blocks, part) for part in table.parts)
     parts = tuple(ScreenedPart(some, table.name, options.on_error, plan, titles, narrow) for some in blocks)
     label = label if isinstance(label, str) else None
     return plan.describe(replace(reading, parts=parts, notes=notes, label_column=label))

@@ -170,6 +170,8 @@ def test_a_workbook_of_several_sheets(tmp_path):
     assert "sheet May, not June (--x-key" in result.notes
     refused(tmp_path / "a.xlsx", "line 9: 'torn' in column 'b'", x_key="June")
     refused(tmp_path / "a.xlsx", "no cells in July", x_key="July")
+    write(tmp_path / "a.csv", FRAME.to_csv(index=False))
+    read(tmp_path).check(X, y)
 
 
 def test_channels_are_moved_last(tmp_path):
