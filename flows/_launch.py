@@ -20,7 +20,7 @@ from rvfldl_dask._pipeline.config import Config, Timing
 from rvfldl_dask.flows import ModelRefused, prediction_flow, training_flow
 from rvfldl_dask.flows._server import PrefectError, prefect_server
 from rvfldl_dask.storage._documents import digest
-from rvfldl_dask.storage._files import redact
+from rvfldl_dask.storage._location import redact
 
 logger = logging.getLogger("rvfldl_dask")
 

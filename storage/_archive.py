@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
 from rvfldl_dask.storage._documents import Document, damaged, decode, digest, encode
-from rvfldl_dask.storage._files import Location, redact
+from rvfldl_dask.storage._location import Location, redact
 
 Arrays = dict[str, NDArray[Any]]
 _INDEX = "index.json"

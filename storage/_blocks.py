@@ -12,9 +12,9 @@ import pyarrow as pa
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._changes import Arrival, Draft, Transaction
 from rvfldl_dask.storage._columns import ColumnKind, conform, kinds_of
-from rvfldl_dask.storage._files import Url, redact
 from rvfldl_dask.storage._labels import MOST_CLASSES
 from rvfldl_dask.storage._layout import Layout
+from rvfldl_dask.storage._location import Url, redact
 from rvfldl_dask.storage._manifest import Manifest
 from rvfldl_dask.storage._readers.types import Table, TaskName
 from rvfldl_dask.storage._segment_writer import write_segments

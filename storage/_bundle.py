@@ -7,18 +7,9 @@ from typing import Any
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask.storage._archive import Arrays, read_archive, write_archive
 from rvfldl_dask.storage._documents import Document, create_document, read_document
-from rvfldl_dask.storage._files import (
-    TEMPORARY,
-    TOKEN,
-    Location,
-    MissingError,
-    TakenError,
-    Url,
-    locate,
-    new_token,
-    require_vacant,
-)
+from rvfldl_dask.storage._files import locate, require_vacant
 from rvfldl_dask.storage._kinds import MODEL_FILE, wrong_kind
+from rvfldl_dask.storage._location import TEMPORARY, TOKEN, Location, MissingError, TakenError, Url, new_token
 
 _ARCHIVE = rf"\w+-{TOKEN}\.npz"
 

@@ -7,19 +7,11 @@ from typing import Self
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import FORMATS, digest
-from rvfldl_dask.storage._files import (
-    TOKEN,
-    Url,
-    is_abandoned,
-    locate,
-    new_token,
-    now,
-    redact,
-    require_vacant,
-)
+from rvfldl_dask.storage._files import locate, require_vacant
 from rvfldl_dask.storage._kinds import wrong_kind
 from rvfldl_dask.storage._labels import MOST_CLASSES, bare_text
 from rvfldl_dask.storage._layout import Layout
+from rvfldl_dask.storage._location import TOKEN, Url, is_abandoned, new_token, now, redact
 from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory
 from rvfldl_dask.storage._readers.limits import MAX_CLASSES
 from rvfldl_dask.storage._segments import SEGMENTS

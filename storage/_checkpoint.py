@@ -9,7 +9,8 @@ from typing import Any
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask.storage._archive import Arrays, read_archive, write_archive
 from rvfldl_dask.storage._documents import Document, digest
-from rvfldl_dask.storage._files import TOKEN, Location, Url, locate
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import TOKEN, Location, Url
 
 logger = logging.getLogger("rvfldl_dask")
 _OWN_FILE = re.compile(rf"\.?checkpoint-[0-9a-f]{{32}}\.npz(\.{TOKEN}\.tmp)?")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask.storage._documents import Document, damaged
-from rvfldl_dask.storage._files import Location, MissingError
+from rvfldl_dask.storage._location import Location, MissingError
 
 METADATA = "zarr.json"
 CHUNKS = "c"

@@ -12,7 +12,7 @@ import xxhash
 
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask._version import __version__
-from rvfldl_dask.storage._files import Location, TakenError, new_token, now
+from rvfldl_dask.storage._location import Location, TakenError, new_token, now
 
 Document = dict[str, Any]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rvfldl_dask.storage._documents import digest
-from rvfldl_dask.storage._files import locate, redact
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import redact
 from rvfldl_dask.storage._readers import ReadOptions, Unit
 
 # What the file systems call a file's version or its time of change.

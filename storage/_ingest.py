@@ -11,9 +11,10 @@ from typing import Any
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Draft, Transaction
-from rvfldl_dask.storage._files import Location, MissingError, Url, locate, redact
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._fingerprints import Fingerprint, fingerprint
 from rvfldl_dask.storage._layout import Layout, founding_layout
+from rvfldl_dask.storage._location import Location, MissingError, Url, redact
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, check_classes, list_units, open_units
 from rvfldl_dask.storage._readers.limits import MAX_CLASSES

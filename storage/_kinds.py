@@ -5,7 +5,8 @@ from typing import Literal
 
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask.storage._documents import History
-from rvfldl_dask.storage._files import Location, Url, locate
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import Location, Url
 
 Kind = Literal["store", "model", "registry"]
 MODEL_FILE = "model.json"

@@ -1,4 +1,4 @@
-"""A store's rows as Dask arrays and as an xarray dataset."""
+"""A store's rows as Dask arrays and as an xarray dataset. `Store` imports this, so it goes untyped here."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,6 @@ import numpy as np
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._segments import Array
 from rvfldl_dask.storage._slices import StoreSlice
-from rvfldl_dask.storage._store import Store
 
 if TYPE_CHECKING:
     import xarray
@@ -20,7 +19,7 @@ _BLOCK_BYTES = 2**26
 
 
 def _lazy(
-    store: Store, what: str, read: Callable[[StoreSlice], Array], row: tuple[int, ...], dtype: Any
+    store: Any, what: str, read: Callable[[StoreSlice], Array], row: tuple[int, ...], dtype: Any
 ) -> Any:
     """An array whose blocks are runs of the store's chunks."""
     if not store.n_samples:
@@ -53,7 +52,7 @@ def _ids(name: str, rows: StoreSlice) -> Array:
     return np.fromiter(ids[name].to_pylist(), object, ids.num_rows)
 
 
-def _texts(store: Store, keys: Array) -> Array:
+def _texts(store: Any, keys: Array) -> Array:
     distinct, inverse = np.unique(keys, return_inverse=True)
     names = store.category_names(distinct)
     return np.array([names.get(key) for key in distinct.tolist()], object)[inverse]
@@ -63,7 +62,7 @@ def _times(seconds: Array) -> Array:
     return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
-def dask_arrays(store: Store) -> tuple[da.Array, da.Array | None]:
+def dask_arrays(store: Any) -> tuple[da.Array, da.Array | None]:
     X = _lazy(store, "X", _rows, (store.n_features,), store.dtype)
     if store.classes is not None:
         return X, _lazy(store, "y", partial(_labels, store.classes), (), store.classes.dtype)
@@ -72,7 +71,7 @@ def dask_arrays(store: Store) -> tuple[da.Array, da.Array | None]:
     return X, None
 
 
-def dataset(store: Store) -> "xarray.Dataset":
+def dataset(store: Any) -> "xarray.Dataset":
     import xarray
 
     X, y = dask_arrays(store)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, fields, replace
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import Document, damaged, decode, encode
-from rvfldl_dask.storage._files import Location
 from rvfldl_dask.storage._kinds import store_history
 from rvfldl_dask.storage._layout import Layout
+from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._segments import Segment
 
 _SUMMARY = "summary.json.gz"

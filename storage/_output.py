@@ -20,7 +20,8 @@ from rvfldl_dask.storage._chunks import (
     write_chunk,
 )
 from rvfldl_dask.storage._documents import Document
-from rvfldl_dask.storage._files import TOKEN, Location, Url, locate, new_token, require_vacant
+from rvfldl_dask.storage._files import locate, require_vacant
+from rvfldl_dask.storage._location import TOKEN, Location, Url, new_token
 from rvfldl_dask.storage._segments import Array
 
 _UNFINISHED = "unfinished"

@@ -9,7 +9,7 @@ import xxhash
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._changes import SEEN, Arrival
 from rvfldl_dask.storage._chunks import as_bytes
-from rvfldl_dask.storage._files import Location
+from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._store import Store
 

@@ -8,19 +8,18 @@ from typing import Any
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._bundle import read_arrays, read_meta
 from rvfldl_dask.storage._documents import Document, create_document, read_document
-from rvfldl_dask.storage._files import (
+from rvfldl_dask.storage._files import locate, require_vacant
+from rvfldl_dask.storage._kinds import kind_of, registry_history, split_version, wrong_kind
+from rvfldl_dask.storage._location import (
     Location,
     MissingError,
     NoSpaceError,
     Url,
     is_abandoned,
-    locate,
     new_token,
     now,
     redact,
-    require_vacant,
 )
-from rvfldl_dask.storage._kinds import kind_of, registry_history, split_version, wrong_kind
 
 _RECORD_FILE = "record.json"
 

@@ -18,7 +18,7 @@ import fsspec
 import fsspec.config
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
-from rvfldl_dask.storage._files import Location, MissingError, Result, TakenError, reason, redact
+from rvfldl_dask.storage._location import Location, MissingError, Result, TakenError, reason, redact
 
 logger = logging.getLogger("rvfldl_dask")
 

@@ -20,7 +20,7 @@ from rvfldl_dask.storage._chunks import (
     trailer,
 )
 from rvfldl_dask.storage._columns import whole
-from rvfldl_dask.storage._files import Location
+from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._readers.types import Table
 from rvfldl_dask.storage._segments import ARRAYS, SEGMENTS, Array, Segment, field_file, to_arrow
 from rvfldl_dask.storage._tally import VOCABULARY, Tallier, Tally

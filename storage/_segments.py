@@ -26,7 +26,7 @@ from rvfldl_dask.storage._chunks import (
     shard_index,
 )
 from rvfldl_dask.storage._documents import Document, damaged
-from rvfldl_dask.storage._files import Location, MissingError
+from rvfldl_dask.storage._location import Location, MissingError
 
 if TYPE_CHECKING:
     import pyarrow as pa

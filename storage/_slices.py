@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rvfldl_dask.storage._files import Location
+from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._segments import Array, Segment, SegmentReader
 
 if TYPE_CHECKING:

@@ -11,9 +11,10 @@ import numpy as np
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import digest
-from rvfldl_dask.storage._files import Location, Url, locate
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import split_version, wrong_kind
 from rvfldl_dask.storage._labels import label_text, typed_labels
+from rvfldl_dask.storage._location import Location, Url
 from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory
 from rvfldl_dask.storage._segments import Array, SegmentReader, from_arrow, to_arrow
 from rvfldl_dask.storage._slices import SegmentRange, StoreSlice

@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("rvfldl: interrupted", file=sys.stderr)
         return 130
     except (RVFLDLError, OSError, MemoryError) as error:
-        from rvfldl_dask.storage._files import redact
+        from rvfldl_dask.storage._location import redact
 
         print(f"rvfldl: error: {redact(str(error) or type(error).__name__)}", file=sys.stderr)
         return 1

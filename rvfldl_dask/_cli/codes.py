@@ -70,7 +70,7 @@ def _write(args: argparse.Namespace, choose: Callable[[Any], Any]) -> None:
     from rvfldl_dask._operations import codes
     from rvfldl_dask._operations.inputs import open_input
     from rvfldl_dask._operations.masks import open_mask
-    from rvfldl_dask.storage._files import redact
+    from rvfldl_dask.storage._location import redact
     from rvfldl_dask.storage._output import require_free_output
 
     options, model = read_options(args), read_model(args.model)
@@ -118,7 +118,7 @@ def _score(args: argparse.Namespace) -> None:
     from rvfldl_dask._model.format import read_model
     from rvfldl_dask._operations.codes import require_dictionary, write_errors
     from rvfldl_dask._operations.prediction import require_new_file
-    from rvfldl_dask.storage._files import redact
+    from rvfldl_dask.storage._location import redact
 
     options, model = read_options(args), read_model(args.model)
     require_dictionary(model)

@@ -119,8 +119,8 @@ def _print_batches(store: "Store") -> None:
 
 def _store_info(args: argparse.Namespace) -> None:
     from rvfldl_dask.storage import Store
-    from rvfldl_dask.storage._files import redact
     from rvfldl_dask.storage._labels import label_text
+    from rvfldl_dask.storage._location import redact
 
     store = Store.open(args.path)
     if args.verify:

@@ -35,7 +35,7 @@ def add_commands(commands: Any) -> None:
 def _predict(args: argparse.Namespace) -> None:
     from rvfldl_dask._model.format import read_model
     from rvfldl_dask._operations.prediction import check_request, write_predictions
-    from rvfldl_dask.storage._files import redact
+    from rvfldl_dask.storage._location import redact
 
     options, model = read_options(args), read_model(args.model)
     check_request(model, args.out, args.top_k)

@@ -28,7 +28,8 @@ def _report(args: argparse.Namespace) -> None:
     from rvfldl_dask._model.format import read_model
     from rvfldl_dask._operations.inputs import open_input
     from rvfldl_dask._report.page import build_report
-    from rvfldl_dask.storage._files import locate, redact
+    from rvfldl_dask.storage._files import locate
+    from rvfldl_dask.storage._location import redact
 
     out = locate(args.out)
     if out.exists():

@@ -65,7 +65,7 @@ def add_task_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--task",
         choices=("classification", "regression"),
-        help="regression takes whole numbers that were ingested as classes for numbers (default: the store's task)",
+        help="regression learns whole-number classes as numbers (default: the store's task)",
     )
 
 
@@ -139,8 +139,8 @@ def _produce(
     from rvfldl_dask.storage import Registry
     from rvfldl_dask.storage._bundle import require_free
     from rvfldl_dask.storage._checkpoint import Checkpoint
-    from rvfldl_dask.storage._files import redact
     from rvfldl_dask.storage._kinds import kind_of
+    from rvfldl_dask.storage._location import redact
 
     registry = Registry(output) if kind_of(output) == "registry" else None
     if registry is None:

@@ -133,7 +133,7 @@ def _tune(args: argparse.Namespace) -> None:
 def _config_text(path: Path, store_url: str, model: dict[str, Any], result: str) -> str:
     import tomli_w
 
-    from rvfldl_dask.storage._files import redact
+    from rvfldl_dask.storage._location import redact
 
     if "://" not in store_url:
         store_url = os.path.relpath(Path(store_url).resolve(), path.parent.resolve())

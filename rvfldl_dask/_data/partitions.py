@@ -105,7 +105,8 @@ class ValidationSplit:
 
     A row's side follows from its values, not from a seed, so no model that was trained with the same
     fraction has seen the split, and a smaller one lies inside a larger. A table with categories may
-    have few distinct rows, of which some would never be learned, so there a row's position in its batch counts too.
+    have few distinct rows, of which some would never be learned, so there a row's position in its batch
+    counts too.
     """
 
     fraction: float = 0.0

@@ -54,7 +54,8 @@ class Schema:
         for at in np.setdiff1d(
             np.flatnonzero(self.kinds != other.kinds), self.empty_columns + other.empty_columns
         ):
-            return f"{self.column(int(at))} is a {other.kinds[at]} in the data, and a {self.kinds[at]} in the model"
+            name = self.column(int(at))
+            return f"{name} is a {other.kinds[at]} in the data, and a {self.kinds[at]} in the model"
         return None
 
     def require(self, other: "Schema") -> None:
@@ -141,6 +142,10 @@ class Source:
         labels: Array | None = np.zeros((0, self.n_outputs)) if self.classes is None else np.zeros(0, np.intp)
         labels = None if self.task_name == "reconstruction" else labels
         return Block(np.zeros((0, self.n_features), self.dtype), labels, np.zeros(0), np.zeros(0, np.int64))
+
+    def of_block(self, rows: Block) -> "Source":
+        """Rows in memory, with this source's columns and classes."""
+        return Source.of_rows(ArrayRows(rows.X, rows.labels, self.classes, rows.weights), self.schema)
 
     def mapped(self, step: Callable[[Block], Block], **changes: Any) -> "Source":
         """The rows after one more step, which may bring `changes` to the source's fields."""

@@ -26,6 +26,10 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     ----------
     n_components : int or "auto"
         K. "auto" is 450; fewer under 57 features, and a third of the features (up to 2000) over 1350.
+    method : {"auto", "table", "network"}
+        The table network, whose learned metrics and cells of local nodes gain from more rows, or the plain
+        network described above. "auto" takes the table network for tables, unless a parameter of the
+        plain network is set.
     n_hidden : int or "auto"
         L, the nodes of one run; 0 for none. "auto" is 4000 rbf nodes, or K sigmoid ones. Sampled atoms and
         centres come from at most 70% of the distinct rows, which caps K and L on small data.
@@ -104,6 +108,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         W, with the offsets `intercept_`.
     fold_scores_ : array of shape (r, k)
         The accuracy of each run's and fold's W on held-out rows.
+    feature_importances_ : array of shape (n_features,)
+        How far the outputs move when each column is shuffled, scaled to add up to 1.
     held_out_accuracy_ : float or None
         The accuracy on up to 10,000 training rows, each scored by the folds' models that left it out.
     n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_
@@ -119,6 +125,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         self,
         n_components: int | str = "auto",
         *,
+        method: str = "auto",
         n_hidden: int | str = "auto",
         n_runs: int | str = "auto",
         n_folds: int = 3,

@@ -29,6 +29,8 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
 
     Attributes
     ----------
+    feature_importances_ : array of shape (n_features,)
+        How far the outputs move when each column is shuffled, scaled to add up to 1.
     held_out_rmse_ : float or None
         The root mean squared error on training rows, each predicted by models that left it out.
     fold_scores_ : array of shape (r, k)
@@ -44,6 +46,7 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         self,
         n_components: int | str = "auto",
         *,
+        method: str = "auto",
         n_hidden: int | str = "auto",
         n_runs: int | str = "auto",
         n_folds: int = 3,

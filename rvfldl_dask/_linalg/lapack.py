@@ -31,7 +31,7 @@ def _routine(name: str) -> tuple[Any, type]:
     return ctypes.CFUNCTYPE(None)(_capsule_address(capsule, signature)), integer
 
 
-def _call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
+def call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
     """Pass every argument by address, and return the last integer, which LAPACK sets to its status."""
     routine, integer = _routine({"float32": "s", "float64": "d"}[dtype.name] + name)
     kinds: dict[type, Any] = {bytes: "S1", int: integer, float: dtype}
@@ -46,7 +46,7 @@ def _call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
 def packed_gram(rows: Array, square: Array, packed: Array | None = None) -> Array:
     """Return rows' @ rows, in `packed` if given. `square` is Fortran-ordered scratch space."""
     n, width = rows.shape
-    _call("syrk", rows.dtype, b"L", b"N", width, n, 1.0, rows.T, width, 0.0, square, width)
+    call("syrk", rows.dtype, b"L", b"N", width, n, 1.0, rows.T, width, 0.0, square, width)
     return pack(square, packed)
 
 
@@ -54,7 +54,7 @@ def pack(square: Array, packed: Array | None = None) -> Array:
     """Undo `unpack`, into `packed` if given."""
     width = len(square)
     packed = np.empty(width * (width + 1) // 2, square.dtype) if packed is None else packed
-    _call("trttp", square.dtype, b"L", width, np.asfortranarray(square), width, packed, 0)
+    call("trttp", square.dtype, b"L", width, np.asfortranarray(square), width, packed, 0)
     return packed
 
 
@@ -72,7 +72,7 @@ def unpack(packed: Array) -> Array:
     """Lay a packed matrix out as a square one."""
     width = packed_width(packed)
     square = np.zeros((width, width), packed.dtype, order="F")
-    _call("tpttr", packed.dtype, b"L", width, packed, square, width, 0)
+    call("tpttr", packed.dtype, b"L", width, packed, square, width, 0)
     return square
 
 
@@ -81,13 +81,13 @@ def symmetric_product(square: Array, right: Array) -> Array:
     right = np.asfortranarray(right, dtype=square.dtype)
     out = np.empty_like(right)
     width, columns = right.shape
-    _call("symm", square.dtype, b"L", b"L", width, columns, 1.0, square, width, right, width, 0.0, out, width)
+    call("symm", square.dtype, b"L", b"L", width, columns, 1.0, square, width, right, width, 0.0, out, width)
     return out
 
 
 def cholesky_in_place(square: Array) -> Array:
     """Overwrite a symmetric matrix with its lower Cholesky factor."""
-    if _call("potrf", square.dtype, b"L", len(square), square, len(square), 0):
+    if call("potrf", square.dtype, b"L", len(square), square, len(square), 0):
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     return square
 
@@ -98,7 +98,7 @@ def cholesky_solve(factor: Array, right: Array) -> Array:
     width, columns = out.shape
     # In Fortran's eyes `out` is x', so the two triangular solves come from the right.
     for side in (b"T", b"N"):
-        _call("trsm", out.dtype, b"R", b"L", side, b"N", columns, width, 1.0, factor, width, out.T, columns)
+        call("trsm", out.dtype, b"R", b"L", side, b"N", columns, width, 1.0, factor, width, out.T, columns)
     return out
 
 
@@ -116,7 +116,7 @@ def solve_nearly_positive(matrix: Array, right: Array) -> Array:
     """
     square, out = np.array(matrix.T, np.float64, order="F"), np.array(right, np.float64, order="F")
     width = len(square)
-    if _call("posv", square.dtype, b"L", width, out.size // width, square, width, out, width, 0):
+    if call("posv", square.dtype, b"L", width, out.size // width, square, width, out, width, 0):
         return np.linalg.solve(matrix, right)
     return out
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,7 @@ from rvfldl_dask._data.sampling import SampledRows, SampleSize
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._method.plan import Plan
+from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor, Task
 
 
@@ -37,11 +38,15 @@ class Training:
 
 @dataclass(frozen=True)
 class Facts:
-    """What a method chose and found. `held_out` is the task's score on training rows that it left out."""
+    """What a method chose and found. `held_out` is the task's score on training rows that it left out.
+
+    `map_version` rises when an update freezes more of the feature map, on all rows learned by then.
+    """
 
     n_components: int
     scaling: str
     held_out: float | None = field(default=None, kw_only=True)
+    map_version: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,10 @@ class Method(ABC):
     def solve_again(self, training: Training, state: Any) -> Trained:
         """Solve a state under these settings, which differ from its own only in what acts after the sums."""
         raise NotImplementedError
+
+    def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
+        """Training rows in random order, if the model holds any. `state` reads what it keeps for updates."""
+        return None
 
     def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
         """For `rvfldl tune`: values of each parameter that matters, on both sides of the one used."""

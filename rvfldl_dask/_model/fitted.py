@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._method import Facts, Method
+from rvfldl_dask._model.explanation import importances
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._stored import Array, plain, stored
 from rvfldl_dask._tasks.base import Predictor, Scores, Skill, Task
@@ -15,6 +17,8 @@ from rvfldl_dask._tasks.classification import Classification
 
 if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
+
+_MOST_EXPLAINED = 1000
 
 
 @stored("origin", validation_fraction="reserve")
@@ -106,6 +110,15 @@ class FittedModel:
     def classes(self) -> Array | None:
         return self.task.classes if isinstance(self.task, Classification) else None
 
+    @cached_property
+    def importances(self) -> Array | None:
+        """Each source column's, unless the model holds no training rows or has too many columns."""
+        if self.schema.n_features > _MOST_EXPLAINED:
+            return None
+        kept = self.kept
+        rows = self.method.examples(self.predictor, kept and (lambda: kept().state))
+        return None if rows is None or not len(rows) else importances(self.predictor.scores, rows)
+
     def evaluate(self, source: Source, executor: Executor, lenient: bool = False) -> Scores:
         """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""
         self.schema.require(source.schema)
@@ -117,6 +130,7 @@ class FittedModel:
     def summary(self) -> dict[str, Any]:
         """The model in JSON values, for `rvfldl info`, registries and artifacts."""
         record, facts = self.record, plain(self.record.facts)
+        del facts["map_version"]
         facts[f"held_out_{self.task.held_out_metric}"] = facts.pop("held_out")
         none: dict[str, Any] = {
             **dict.fromkeys(("store_id", "store_version", "data_version")),

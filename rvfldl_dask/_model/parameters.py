@@ -74,6 +74,7 @@ RULES = {
     **dict.fromkeys(("noise", "patch_threshold"), NOT_NEGATIVE | AUTO),
     **dict.fromkeys(("sample_codes", "fit_intercept", "fit_dictionary", "keep_sums", "refit"), FLAG),
     **dict.fromkeys(("svc_label_codes", "sparse_output"), FLAG),
+    "method": one_of("auto", "table", "network"),
     "scaling": one_of("auto", *SCALINGS),
     "coder": one_of(*CODERS),
     "atoms": one_of("samples", "gaussian"),

@@ -11,6 +11,7 @@ from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._margin.method import MarginMethod
 from rvfldl_dask._method import Method
+from rvfldl_dask._model.choice import MethodChoice
 from rvfldl_dask._model.parameters import POSITIVE, RULES, Rule, check_parameters, one_of
 from rvfldl_dask._rvfldl.method import RVFLDL
 from rvfldl_dask._stored import plain
@@ -21,13 +22,13 @@ from rvfldl_dask._tasks.regression import Regression
 
 # For each estimator: its task, its method, and the rules in which it differs from the others.
 _KINDS: dict[str, tuple[type[Task], Callable[[Mapping[str, Any]], Method], dict[str, Rule]]] = {
-    "RVFLDLClassifier": (Classification, RVFLDL.of, {}),
+    "RVFLDLClassifier": (Classification, MethodChoice.of, {}),
     "RVFLDictionaryLearning": (
         Reconstruction,
         RVFLDL.of,
         {"coder": one_of("horseshoe", "sparse"), "eta": POSITIVE},
     ),
-    "RVFLDLRegressor": (Regression, RVFLDL.of, {}),
+    "RVFLDLRegressor": (Regression, MethodChoice.of, {}),
     "SVGDLClassifier": (Classification, MarginMethod.of, {}),
     "GEBDDLClassifier": (Classification, MarginMethod.of, {}),
 }

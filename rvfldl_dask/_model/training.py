@@ -99,7 +99,12 @@ def learn_more(
         other_rows=before.other_rows or source.store is None,
         warnings=tuple(warnings),
     )
-    return _fitted(spec, training, method.learn(training, state), record, kept.ranges, start)
+    trained = method.learn(training, state)
+    if trained.facts.map_version > before.facts.map_version:
+        record = replace(
+            record, origins=tuple(replace(own, map_batches=own.batches) for own in record.origins)
+        )
+    return _fitted(spec, training, trained, record, kept.ranges, start)
 
 
 def solve_again(model: FittedModel, spec: ModelSpec, source: Source, executor: Executor) -> FittedModel:

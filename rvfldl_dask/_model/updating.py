@@ -1,6 +1,7 @@
 """Bring a model up to date with a store: learn its new batches, and forget the withdrawn ones."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -84,7 +85,7 @@ def update(
         model = learn_more(
             model, spec, source.by_batch(spec.decay), spec.decay ** len(store.batches), executor
         )
-        return _with_origins(model, (*record.origins, Origin.of(source, ())))
+        return _with_origins(model, (*model.record.origins, _origin(source, model, record, ())))
     require_updatable(model, store)
     plan, whole = (
         plan_update(model, store),
@@ -108,8 +109,15 @@ def update(
         model = learn_more(model, spec, new, spec.decay ** len(plan.new), executor, checkpoint)
     else:
         model = replace(model, record=replace(record, warnings=()))
-    now = Origin.of(whole, origin.map_batches)
-    return _with_origins(model, tuple(now if own is origin else own for own in record.origins))
+    now = _origin(whole, model, record, origin.map_batches)
+    return _with_origins(
+        model, tuple(now if own.store_id == now.store_id else own for own in model.record.origins)
+    )
+
+
+def _origin(source: Source, updated: FittedModel, before: Record, map_batches: Sequence[int]) -> Origin:
+    map_grew = updated.record.facts.map_version > before.facts.map_version
+    return Origin.of(source, None if map_grew else map_batches)
 
 
 def _with_origins(model: FittedModel, origins: tuple[Origin, ...]) -> FittedModel:

@@ -18,7 +18,7 @@ from rvfldl_dask.storage import Store, ingest
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
 from rvfldl_dask.storage._readers import Listing, NoFilesError, Skipped, Unit, list_units
-from rvfldl_dask.storage._readers.files import filesystem, is_remote, shown
+from rvfldl_dask.storage._readers.files import is_remote, shown
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -27,7 +27,7 @@ _LONGEST_WAIT = 10.0
 
 @dataclass(frozen=True)
 class Problem:
-    """A source that a run left out, and why."""
+    """A source that a run left out or doubts, and why."""
 
     source: str
     problem: str
@@ -91,10 +91,9 @@ def list_arrivals(files: Files, batch_per_folder: bool) -> Listing:
     """The source's units. With `batch_per_folder`, each folder inside it is listed as a source of its own."""
     if not batch_per_folder:
         return list_units(files.source, files.options)
-    system, path = filesystem(files.source)
-    if not system.isdir(path):
-        raise InputError(f"batch_per_folder needs a folder as the source, and {shown(files.source)} is none")
     place, found = locate(files.source), Listing([], [])
+    if not place.exists() or place.is_file():
+        raise InputError(f"batch_per_folder needs a folder as the source, and {shown(files.source)} is none")
     for name in place.names():
         entry = place / name
         if name.startswith(".") or name.endswith((".tmp", ".part")) or entry.is_file() or kind_of(entry):
@@ -143,7 +142,11 @@ def ingest_arrivals(
     for added in report.added:
         name, batch = shown(added.batch.source), added.batch
         labels = f"labels from {added.labels_from}" if added.labels_from else "no labels"
-        facts = "; ".join([f"{batch.n_samples} x {added.n_features}", labels, *added.notes])
+        notes = [note for note in added.notes if not note.startswith("warning: ")]
+        problems += [
+            Problem(name, note.removeprefix("warning: ")) for note in added.notes if note not in notes
+        ]
+        facts = "; ".join([f"{batch.n_samples} x {added.n_features}", labels, *notes])
         logger.info("Batch %d is %s: %s", batch.number, name, facts)
         if added.skipped_list:
             problems.append(

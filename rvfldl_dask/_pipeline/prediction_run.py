@@ -15,8 +15,9 @@ from rvfldl_dask._operations.prediction import write_predictions
 from rvfldl_dask._pipeline.arrivals import outside, settled
 from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask.storage import Store
-from rvfldl_dask.storage._files import Location, locate
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
+from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._readers import Expected, NoFilesError, Unit, list_units
 from rvfldl_dask.storage._readers.files import is_remote, shown
 

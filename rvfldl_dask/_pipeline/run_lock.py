@@ -14,7 +14,8 @@ import psutil
 from filelock import FileLock, Timeout
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
-from rvfldl_dask.storage._files import TEMPORARY, Location, MissingError, locate, new_token
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import TEMPORARY, Location, MissingError, new_token
 
 logger = logging.getLogger("rvfldl_dask")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rvfldl_dask._pipeline.config import Config
-from rvfldl_dask.storage._files import redact
+from rvfldl_dask.storage._location import redact
 
 _SECRET_KEY = re.compile(r"secret|token|passw|credential|key|auth", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"(?=\b([\w-]+)[= ]['\"]?([^\s'\"]+))")  # matches may overlap

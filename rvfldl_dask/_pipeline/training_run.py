@@ -24,8 +24,9 @@ from rvfldl_dask._tasks.base import BatchVerdict
 from rvfldl_dask._version import __version__
 from rvfldl_dask.storage import Registry, Store, withdraw
 from rvfldl_dask.storage._checkpoint import Checkpoint
-from rvfldl_dask.storage._files import locate, new_token
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
+from rvfldl_dask.storage._location import new_token
 from rvfldl_dask.storage._readers import NoFilesError, list_units
 from rvfldl_dask.storage._readers.files import shown
 

@@ -8,14 +8,17 @@ from typing import Any, Concatenate, ParamSpec
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rvfldl_dask._report.pictures import data_uri
+from rvfldl_dask._stored import Array
 
 Points = Sequence[tuple[float, float]]
 _Arguments = ParamSpec("_Arguments")
 _BLUE, _ORANGE, _GREY = "#2166ac", "#d6604d", "#666666"
+COLOURS = (_BLUE, _ORANGE, "#1b7837", "#762a83", "#b8860b")
 _MARKERS = "os^Dv"
 _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
@@ -83,6 +86,18 @@ def penalty_curve(axes: Axes, errors: Points, losses: Points, name: str, chosen:
         right.spines["right"].set_visible(True)
     lines.append(axes.axvline(chosen, color=_GREY, linestyle="--", linewidth=1, label=f"used: {chosen:.3g}"))
     axes.legend(handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=0.8)
+
+
+@_chart
+def effect_curves(axes: Axes, values: Array, outputs: Array, are_shares: bool) -> None:
+    """A line for each column of `outputs`, in the order of `COLOURS`."""
+    for line, colour in zip(outputs.T, COLOURS, strict=False):
+        axes.plot(values, line, ".-", color=colour)
+    if values.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.set_ylabel("mean probability" if are_shares else "mean prediction")
+    if are_shares:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 @_chart

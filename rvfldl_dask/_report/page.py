@@ -21,8 +21,8 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.reconstruction import reconstruct
 from rvfldl_dask._version import __version__
-from rvfldl_dask.storage._files import now
 from rvfldl_dask.storage._labels import label_text
+from rvfldl_dask.storage._location import now
 
 _MOST_CLASSES_IN_FULL = 30
 _N_ATOMS = {"images": 36, "lines": 12, "cells": 12}

@@ -1,8 +1,6 @@
 """The Gram pass: a task for each partition and ensemble member, added up in trees, stage by stage."""
 
-import hashlib
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,14 +14,12 @@ from rvfldl_dask._data.blocks import Block, Partition, block_rows, join
 from rvfldl_dask._data.hashing import Folds
 from rvfldl_dask._data.partitions import PARTITION_ROWS
 from rvfldl_dask._data.scaling import Scaler
-from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Persisted, job, tree_sum
 from rvfldl_dask._linalg.sums import Accumulator, Features, FoldSums
 from rvfldl_dask._method import Training
+from rvfldl_dask._method.checkpoint import SumsCheckpoint, checkpoint_seconds
 from rvfldl_dask._rvfldl.augmentation import shifted_copies
-from rvfldl_dask._stored import Array, flatten, rebuild
 from rvfldl_dask._tasks.base import Task
-from rvfldl_dask.storage._checkpoint import Checkpoint
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -85,32 +81,6 @@ def sum_partition(partition: Partition, spec: GramSpec) -> FoldSums:
     return sums.result().scaled(partition.factor)
 
 
-class SumsCheckpoint:
-    """Keeps each member's sums so far, under a key that only the same job computes again."""
-
-    def __init__(self, url: str, *job_description: object) -> None:
-        self._checkpoint = Checkpoint(url)
-        self._key = hashlib.sha256(repr(job_description).encode()).hexdigest()[:32]
-
-    def load(self, member: int) -> tuple[int, int, FoldSums] | None:
-        """The threads for which the rows were cut into partitions, the number summed, and their sums."""
-        found = self._checkpoint.load(f"{self._key}-{member}")
-        return found and (found[0]["threads"], found[0]["done"], rebuild(found[0]["sums"], found[1]))
-
-    def save(self, member: int, threads: int, n_done: int, sums: FoldSums) -> None:
-        arrays: dict[str, Array] = {}
-        meta = {"threads": threads, "done": n_done, "sums": flatten(sums, arrays)}
-        self._checkpoint.save(f"{self._key}-{member}", meta, arrays)
-
-
-def _checkpoint_seconds() -> float:
-    text = os.environ.get("RVFLDL_CHECKPOINT_SECONDS", "30")
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"RVFLDL_CHECKPOINT_SECONDS must be a number, not {text!r}") from None
-
-
 class GramPass:
     """Sums all rows for each spec. The sums stay on the workers.
 
@@ -142,7 +112,7 @@ class GramPass:
     def run(self, concurrency: int | None) -> list[Persisted]:
         # Member after member, so that only one's partial results are in flight, however many runs there are.
         work = [member for member, done in enumerate(self._done) for _ in self._partitions[done:]]
-        interval, tasks_per_thread, unsaved = _checkpoint_seconds(), 1, set[int]()
+        interval, tasks_per_thread, unsaved = checkpoint_seconds(), 1, set[int]()
         start = last_saved = time.monotonic()
         while work:
             size, stage_start = concurrency or self._executor.threads * tasks_per_thread, time.monotonic()

@@ -16,10 +16,11 @@ from rvfldl_dask._execution.jobs import Persisted, tree_sum
 from rvfldl_dask._linalg.penalties import PenaltyScore
 from rvfldl_dask._linalg.sums import FoldSums
 from rvfldl_dask._method import Facts, Method, Trained, Training
+from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._rvfldl.drawing import draw_map
 from rvfldl_dask._rvfldl.feature_map import FeatureMap
-from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec, SumsCheckpoint
+from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec
 from rvfldl_dask._rvfldl.held_out import HeldOut, keep_held_out
 from rvfldl_dask._rvfldl.listing import alternate
 from rvfldl_dask._rvfldl.network import Network

@@ -121,8 +121,8 @@ def blanked(X: Array, mask: Array, first_row: int = 0) -> Array:
     rows[missing] = 0
     for row, column in np.argwhere(~np.isfinite(rows))[:1]:
         raise InputError(
-            f"X contains {'NaN' if np.isnan(rows[row, column]) else 'infinity'} in row {first_row + row}, column "
-            f"{column} (counted from 0), which the mask does not mark; true means missing"
+            f"X contains {'NaN' if np.isnan(rows[row, column]) else 'infinity'} in row {first_row + row}, "
+            f"column {column} (counted from 0), which the mask does not mark; true means missing"
         )
     if (empty := missing.all(axis=1)).any():
         raise InputError(f"every value of row {first_row + empty.argmax()} is marked as missing")

@@ -16,7 +16,8 @@ from typing import IO, Any
 from xopen import xopen
 
 from rvfldl_dask._errors import InputError, RVFLDLError, StorageError
-from rvfldl_dask.storage._files import Location, MissingError, locate, reason, redact
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import Location, MissingError, reason, redact
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PAGE = 2**16

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from rvfldl_dask._errors import InputError, StorageError
-from rvfldl_dask.storage._files import MissingError, locate
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import MissingError
 from rvfldl_dask.storage._readers.files import shown
 from rvfldl_dask.storage._readers.limits import MAX_FEATURES, MAX_PIXELS
 from rvfldl_dask.storage._readers.options import ReadOptions

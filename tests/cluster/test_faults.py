@@ -116,7 +116,7 @@ def killed(tmp_path_factory, store):
     script = """
 import os, signal, sys
 from rvfldl_dask._cli import main
-from rvfldl_dask._rvfldl.gram_pass import SumsCheckpoint
+from rvfldl_dask._method.checkpoint import SumsCheckpoint
 
 def save_then_die(self, draw, threads, n_partitions, sums, save=SumsCheckpoint.save):
     save(self, draw, threads, n_partitions, sums)

@@ -9,7 +9,7 @@ from stored_data import files_in, sample, saver
 from rvfldl_dask import StorageError
 from rvfldl_dask._cli import main
 from rvfldl_dask.storage import Registry, Store, write_blocks
-from rvfldl_dask.storage._files import redact
+from rvfldl_dask.storage._location import redact
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from stored_data import contents, sample, saver
 
 from rvfldl_dask import StorageError
 from rvfldl_dask.storage import Registry, Store, _remote, write_blocks
-from rvfldl_dask.storage._files import MissingError, TakenError, locate
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._location import MissingError, TakenError
 
 DATA = np.random.default_rng(0).bytes(300_000)
 

@@ -24,7 +24,7 @@ _LEVELS = np.linspace(0, 1, 2001)
 @stored("regression")
 @dataclass(frozen=True)
 class Regression(Task):
-    """H is (y - mean) / scale, after y is clipped to `low` and `high` so that no one target dominates the sums.
+    """H is (y - mean) / scale, after y is clipped to `low` and `high` so that no one value dominates a sum.
 
     `residuals`, of shape (levels, targets), holds the quantiles of y less its held-out prediction.
     `as_vector` says that the one target was given as a vector, and is predicted as one.
@@ -86,8 +86,8 @@ class Regression(Task):
         values, rows = (part[:, source.n_features :] for part in (extremes.values, extremes.rows))
         return [
             f"{source.row(rows[side, at])} (counted from 0) has {values[side, at]:.10g} as its target "
-            f"{self.names[at]!r}; targets are clipped to {self.low[at]:.6g} to {self.high[at]:.6g}, far beyond "
-            "those that the model was first trained on"
+            f"{self.names[at]!r}; targets are clipped to {self.low[at]:.6g} to {self.high[at]:.6g}, "
+            "far beyond those that the model was first trained on"
             for side, at in np.argwhere([values[0] < self.low, values[1] > self.high])[:5]
         ]
 

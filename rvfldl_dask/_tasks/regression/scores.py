@@ -135,7 +135,7 @@ class ErrorSums:
 
 
 def judge_errors(found: RegressionScores, usual: float, rise: float) -> BatchVerdict:
-    """Set a batch aside only if chance, such as one large error, cannot explain how far it is above the usual."""
+    """Set a batch aside only if chance, such as one large error, cannot explain its excess."""
     if found.n_samples < _FEWEST_BATCH_ROWS:
         return BatchVerdict("unchecked", f"too few rows to judge: {found.n_samples}")
     too_large = found.figure**2 - 2.5 * found.mse_error > ((1 + rise) * usual) ** 2

@@ -1,0 +1,144 @@
+"""Choose between the table network and the plain RVFLDL network, and stay with the choice in updates."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.sampling import SampledRows, SampleSize, first_sample
+from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._method import Method, Trained, Training
+from rvfldl_dask._method.plan import Plan
+from rvfldl_dask._rvfldl.method import RVFLDL
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.method import TableMethod, TableState
+from rvfldl_dask._tables.network import TableNetwork
+from rvfldl_dask._tables.settings import FEW_ROWS, TableSettings
+from rvfldl_dask._tasks.base import Task
+
+logger = logging.getLogger("rvfldl_dask")
+
+# Defaults of the parameters that only the plain network has, and of those that mean more or less the same in
+# both. Whoever sets one of either has the plain network in mind.
+_NETWORK_ONLY = {
+    **dict.fromkeys(("n_components", "n_hidden", "scaling", "eta", "n_rounds", "centres", "gamma"), "auto"),
+    **{"coder": "horseshoe", "atoms": "samples", "sigma2": 0.01, "tau": 1.0, "sample_codes": False},
+    **{"augment": 0, "nodes": "rbf", "head": "ridge", "fit_intercept": True},
+    **{"redraw": "run", "averaging": "stack", "algorithm": "prose"},
+}
+_IN_BOTH = {"n_runs": "auto", "n_folds": 3, "mu1": "auto", "mu2": "auto"}
+_NARROW, _WIDEST, _MOST_OUTPUTS = 128, 1000, 500
+_TRIAL_ROWS, _FEWEST_TRIAL_ROWS = 5000, 40
+_PIXEL_CORRELATION = 0.5
+
+
+@dataclass(frozen=True)
+class MethodChoice(Method):
+    """`wanted` is "table", "network" or "auto". A model that exists keeps its method, whatever is wanted."""
+
+    table: TableMethod
+    network: RVFLDL
+    wanted: str
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any]) -> "MethodChoice":
+        def changed(defaults: Mapping[str, Any]) -> list[str]:
+            return [name for name, default in defaults.items() if params.get(name, default) != default]
+
+        wanted, own = params.get("method", "network"), changed(_NETWORK_ONLY)
+        if wanted == "table" and own:
+            raise InputError(
+                f"the table network has no {own[0]}; leave it at its default, or use method='network'"
+            )
+        if wanted == "auto" and (own or changed(_IN_BOTH) or params["image_shape"] is not None):
+            wanted = "network"
+        return cls(TableMethod(TableSettings.of(params)), RVFLDL.of(params), wanted)
+
+    def _known(self, source: Source) -> Method | None:
+        """The method, unless the rows must decide."""
+        if self.wanted != "auto":
+            return self.table if self.wanted == "table" else self.network
+        if source.n_features > _WIDEST or source.n_outputs > _MOST_OUTPUTS:
+            return self.network
+        return self.table if source.n_features <= _NARROW else None
+
+    def _owner(self, state: Any) -> Method:
+        return self.table if isinstance(state, TableState) else self.network
+
+    def plan(self, source: Source, threads: int) -> Plan:
+        return (self._known(source) or self.network).plan(source, threads)
+
+    def sampling(self, source: Source, state: Any = None) -> tuple[RowHasher, SampleSize]:
+        method = self._known(source) or self.network if state is None else self._owner(state)
+        return method.sampling(source, state)
+
+    def start(self, training: Training, sampled: SampledRows) -> Any:
+        source, executor = training.source, training.executor
+        if method := self._known(source):
+            return method.start(training, sampled)
+        if _looks_like_pixels(sampled.sample.rows.X[:500]) or not self._table_wins(training, sampled):
+            return self.network.start(training, sampled)
+        self.table.plan(source, executor.threads).concurrency(executor)
+        return self.table.start(training, first_sample(source, *self.table.sampling(source), executor))
+
+    def _table_wins(self, training: Training, sampled: SampledRows) -> bool:
+        """Train both on most of a sample, and compare them on the rest."""
+        sample, task = sampled.sample[:_TRIAL_ROWS], training.task
+        is_tested = sample.hashes <= sample.hashes[len(sample) // 4]
+        tested, learned = sample.rows[is_tested], sample.rows[~is_tested]
+        if len(learned) < _FEWEST_TRIAL_ROWS or not all(
+            task.weighted(own).weights.any() for own in (tested, learned)
+        ):
+            return False
+        quick = {"fit_dictionary": False, "keep_sums": False}
+        table = replace(self.table.settings, n_runs=2 if len(learned) > FEW_ROWS else None, **quick)  # type: ignore[arg-type]
+        network = replace(self.network.settings, n_runs=1, **quick)  # type: ignore[arg-type]
+        trial, losses = Training(training.source.of_block(learned), task, training.executor), []
+        with training.stage("choose"):
+            for method in list[Method]([TableMethod(table), RVFLDL(network)]):
+                rows = first_sample(trial.source, *method.sampling(trial.source), trial.executor)
+                predictor = method.learn(trial, method.start(trial, rows)).predictor
+                scored = task.weighted(replace(tested, X=predictor.scores(tested.X)))
+                errors = np.square(scored.X - task.targets(scored.labels)).sum(axis=1)
+                losses.append(task.log_loss(scored) or float(np.average(errors, weights=scored.weights)))
+        logger.info("Held-out loss on a sample: %.4g for the table network, %.4g for the plain one", *losses)
+        return losses[0] < losses[1]
+
+    def learn(self, training: Training, state: Any) -> Trained:
+        return self._owner(state).learn(training, state)
+
+    def why_not_updatable(self) -> str | None:
+        return self.network.why_not_updatable()  # its reasons include the table network's one
+
+    def resume(self, state: Any, training: Training, sampled: SampledRows, keep: float, earlier: Task) -> Any:
+        return self._owner(state).resume(state, training, sampled, keep, earlier)
+
+    def solve_again(self, training: Training, state: Any) -> Trained:
+        if self._known(training.source) not in (None, self._owner(state)):
+            raise InputError("these parameters choose another method than the one that took the sums")
+        return self._owner(state).solve_again(training, state)
+
+    def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
+        if isinstance(predictor, TableNetwork):
+            return predictor.centres
+        return None if state is None else state().sample.rows.X
+
+    def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
+        """The table network chooses all that it has, so its one neighbour is the other method."""
+        if isinstance(predictor, TableNetwork):
+            return {"method": ["network"]}
+        return self.network.neighbours(predictor, facts)
+
+
+def _looks_like_pixels(X: Array) -> bool:
+    """Whether most columns go closely with the next one, as in images, where cells gain nothing."""
+    X = np.nan_to_num(X.astype(np.float64)).clip(-1e100, 1e100)
+    X -= X.mean(axis=0)
+    norms = np.linalg.norm(X, axis=0)
+    X /= np.where(norms > 0, norms, 1)
+    correlations = np.einsum("ij,ij->j", X[:, 1:], X[:, :-1])[(norms[1:] > 0) & (norms[:-1] > 0)]
+    return bool(len(correlations) and np.median(correlations) > _PIXEL_CORRELATION)

@@ -1,0 +1,140 @@
+"""The code x of a table's row. It serves as the direct links, and the nodes measure distances on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rvfldl_dask._stored import Array, stored
+from rvfldl_dask._tables.categories import Levels, fit_levels, mean_folds
+from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT, SmoothValues, Steps, fit_smooth, fit_steps
+from rvfldl_dask._tables.points import Points
+
+_MOST_STEPS = 320
+_MOST_VARIABLES_WITH_STEPS = 200
+_MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN = 192, 48
+_ROWS_PER_STEP = 8
+_FITTING_ROWS = 2**15
+_DAY = 86400.0
+# The hour, weekday and day of the year, as (unit in seconds, period, shift). 1970 began on a Thursday.
+CALENDAR = ((3600.0, 24.0, 0.0), (_DAY, 7.0, 3.0), (_DAY, 365.2425, 0.0))
+
+
+@stored("table-variables")
+@dataclass(frozen=True)
+class Variables:
+    """The numbers that a row gives: its numbers and instants, their calendar parts, and target means."""
+
+    numbers: Array
+    times: Array
+    levels: tuple[Levels, ...]
+
+    def columns(self) -> Array:
+        """The source column of each variable."""
+        means = [np.full(own.n_means, own.column) for own in self.levels]
+        return np.concatenate([self.numbers, np.tile(self.times, len(CALENDAR)), *means]).astype(np.intp)
+
+    def values(self, X: Array, training: bool) -> Array:
+        parts = [X[:, self.numbers].astype(np.float64)]
+        if len(self.times):
+            parts += [(X[:, self.times] // unit + shift) % period for unit, period, shift in CALENDAR]
+        if with_means := [own for own in self.levels if own.n_means]:
+            folds = mean_folds(X) if training else None
+            parts += [own.target_means(X, folds) for own in with_means]
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+
+@stored("table-code")
+@dataclass(frozen=True)
+class TableCode:
+    """x = [smooth values | flags | steps] - mean.
+
+    The flags are the variables with at most two values, the gaps and the common levels. So the first two
+    parts are a plain view of a row and the last two a binned view, and each view is one slice.
+
+    Attributes
+    ----------
+    order : the variables in the order of their smooth values; the first `n_smooth` are not flags
+    gaps : the source columns that had missing values in the sample
+    """
+
+    variables: Variables
+    smooth: SmoothValues
+    order: Array
+    n_smooth: int
+    gaps: Array
+    steps: Steps
+    mean: Array
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    @property
+    def n_plain(self) -> int:
+        return len(self) - len(self.steps)
+
+    def columns(self) -> Array:
+        """The source column of each entry."""
+        columns = self.variables.columns()
+        levels = [np.full(len(own.common), own.column) for own in self.variables.levels]
+        steps = np.repeat(columns[self.steps.variables], self.steps.counts)
+        return np.concatenate([columns[self.order], self.gaps, *levels, steps]).astype(np.intp)
+
+    def groups(self) -> Array:
+        """Numbers the entries so that a variable's steps, or a category's indicators, share a number."""
+        levels = [len(own.common) for own in self.variables.levels]
+        sizes = np.concatenate([np.ones(len(self.order) + len(self.gaps)), levels, self.steps.counts])
+        sizes = sizes[sizes > 0].astype(np.intp)
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def encode(self, X: Array, dtype: DTypeLike, training: bool = False, width: int | None = None) -> Array:
+        """The codes of rows; with `width` = `n_plain`, without their steps.
+
+        `training` rows get target means that leave their own targets out.
+        """
+        values = self.variables.values(X, training)
+        np.copyto(values, self.smooth.median, where=np.isnan(values))
+        out = np.empty((len(X), width or len(self)), dtype)
+        out[:, : len(self.order)] = self.smooth.apply(values)[:, self.order]
+        flags = [np.isnan(X[:, self.gaps]), *(own.indicators(X) for own in self.variables.levels)]
+        out[:, len(self.order) : self.n_plain] = np.hstack(flags) * out.dtype.type(INDICATOR_HEIGHT)
+        if out.shape[1] > self.n_plain:
+            self.steps.fill(values, out[:, self.n_plain :])
+        out -= self.mean[: out.shape[1]].astype(dtype)
+        return out
+
+
+def most_entries(n_rows: int, n_columns: int, column_kinds: Sequence[str] | None) -> int:
+    """About the longest code that such a table can get, but for its gaps."""
+    n_categories, n_times = (list(column_kinds or ()).count(kind) for kind in ("category", "time"))
+    n_numbers = n_columns - n_categories + len(CALENDAR) * n_times
+    steps = min(max(min(_MOST_STEPS, n_rows // _ROWS_PER_STEP), 2 * n_numbers), 64 * n_numbers)
+    indicators = min(max(_MOST_INDICATORS, 2 * n_categories), _MOST_INDICATORS_PER_COLUMN * n_categories)
+    return n_numbers + n_categories + indicators + steps * (n_numbers <= _MOST_VARIABLES_WITH_STEPS)
+
+
+def fit_code(points: Points, column_kinds: Sequence[str] | None) -> TableCode:
+    kinds = np.array(column_kinds or ["number"] * points.X.shape[1])
+    categories = np.flatnonzero(kinds == "category").tolist()
+    levels = fit_levels(points, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
+    variables = Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels)
+    X = points.X[:_FITTING_ROWS]
+    present = [np.sort(own[~np.isnan(own)]) for own in variables.values(X, training=True).T]
+    present = [own if len(own) else np.zeros(1) for own in present]
+    # A first batch may span a week, so calendar parts are coded over their whole period.
+    periods = np.repeat([period for _, period, _ in CALENDAR], len(variables.times))
+    for variable, period in enumerate(periods, len(variables.numbers)):
+        present[variable] = np.arange(np.ceil(period))
+    # Tomorrow lies beyond every training row, and a trend must not be followed there.
+    margins = np.full(len(present), 2.0)
+    margins[: len(variables.numbers)][kinds[variables.numbers] == "time"] = 0
+    is_flag = np.array([len(np.unique(own)) <= 2 for own in present], bool)
+    n_smooth = int((~is_flag).sum())
+    budget = min(_MOST_STEPS, 1 + len(points) // _ROWS_PER_STEP) * (n_smooth <= _MOST_VARIABLES_WITH_STEPS)
+    steps = fit_steps(present, budget)
+    gaps = variables.numbers[np.isnan(X[:, variables.numbers]).any(axis=0)]
+    width = len(present) + len(gaps) + sum(len(own.common) for own in levels) + len(steps)
+    order = np.argsort(is_flag, kind="stable")
+    code = TableCode(variables, fit_smooth(present, margins), order, n_smooth, gaps, steps, np.zeros(width))
+    return replace(code, mean=code.encode(X[:4096], np.float64, training=True).mean(axis=0))

@@ -1,0 +1,39 @@
+"""Draw the table network's feature map from the first training's sample."""
+
+import numpy as np
+
+from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._method import Training
+from rvfldl_dask._tables.code import fit_code
+from rvfldl_dask._tables.feature_map import TableMap
+from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_point_weight, merge_copies
+from rvfldl_dask._tables.settings import TableSettings, View, choose_views
+from rvfldl_dask._tables.tuning import split_copies, tune_members, tuning_rows
+
+_MANY_COPIES = 5
+_LARGEST_HASH = 2**64 - 1
+
+
+def draw_table_map(training: Training, sampled: SampledRows, settings: TableSettings) -> TableMap:
+    sample, limits = sampled.sample, settings.limits(training.source)
+    unit_weight = mean_point_weight(sample, training.task)
+    points = merge_copies(sample[: limits.node_rows], Objective(training.task, unit_weight))
+    n_distinct = count_distinct(sample.hashes)
+    many_copies = len(sample) < sample.size and sampled.n_rows >= _MANY_COPIES * n_distinct
+    copy_weight = n_distinct / sampled.n_rows if many_copies else None
+    code = fit_code(points, training.source.schema.column_kinds)
+    views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
+    # Rows are held out from the parts that each kind of view spares in one of its runs.
+    spared_share = min(len({v.part for v in views if v.name == own.name}) / own.n_parts for own in views)
+    held_out_below = min(int(spared_share * 2**64), _LARGEST_HASH)
+
+    def rows_for(view: View) -> Points:
+        if copy_weight is not None:  # a spared row would take all its copies along
+            return split_copies(points[: tuning_rows(len(code))], copy_weight, settings.seed)
+        spared = view.spares(points.hashes) & (np.arange(len(points)) < limits.held_out_rows)
+        kept = points if view.name == "even" or spared.all() else points[~spared]
+        return kept[: tuning_rows(len(code))]
+
+    members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
+    dtype = settings.products(len(points))
+    return TableMap(sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype)

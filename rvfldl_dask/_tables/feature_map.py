@@ -1,0 +1,106 @@
+"""The table network's frozen feature map: all that is chosen on the first training's sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import in_blocks
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._linalg.triangular import whiten_in_place
+from rvfldl_dask._stored import Array, stored
+from rvfldl_dask._tables.code import TableCode
+from rvfldl_dask._tables.kernel import Metric
+from rvfldl_dask._tables.settings import TableLimits, View
+
+
+@stored("table-shared-nodes")
+@dataclass(frozen=True)
+class SharedNodes:
+    """Nodes that every row meets, at embedded `centres`. `mean` is their mean activation by each other."""
+
+    metric: Metric
+    centres: Array
+    mean: Array
+    whitening: Array
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def activate(self, codes: Array) -> Array:
+        return self.metric.activate(self.metric.embed(codes), self.centres.astype(codes.dtype, copy=False))
+
+    def design(self, codes: Array, targets: Array) -> Array:
+        """[F | Y]: the shared features F = [x, whitened nodes, 1] beside the targets, in the codes' dtype."""
+        hidden = self.activate(codes)
+        hidden -= self.mean.astype(codes.dtype)
+        whiten_in_place(hidden, np.require(self.whitening, codes.dtype, ["C", "A"]))
+        return np.hstack([codes, hidden, np.ones((len(codes), 1)), targets], dtype=codes.dtype)
+
+    def unwhitened(self, weights: Array) -> tuple[Array, Array, Array]:
+        """Split weights on F into those on x, those on the plain activations, and the intercept."""
+        n_links = len(weights) - len(self) - 1
+        hidden = self.whitening.T @ weights[n_links:-1]
+        return weights[:n_links], hidden, weights[-1] - self.mean @ hidden
+
+
+def place_nodes(metric: Metric, codes: Array) -> SharedNodes:
+    centres = metric.embed(codes.astype(np.float64))
+    return SharedNodes(
+        metric, centres, metric.activate(centres, centres).mean(axis=0), metric.whitening(centres)
+    )
+
+
+@stored("table-member")
+@dataclass(frozen=True)
+class TableMember:
+    """One run's part of the map.
+
+    Attributes
+    ----------
+    local, penalty : the metric and the ridge penalty of the cells' nodes
+    projection : takes the entries that `local` weighs to the few directions along which cells are cut
+    """
+
+    view: View
+    shared: SharedNodes
+    local: Metric
+    penalty: float
+    projection: Array
+
+    def positions(self, codes: Array) -> Array:
+        """Where rows lie for the tree of cells, in float64."""
+        return codes[:, self.local.start : self.local.stop].astype(np.float64) @ self.projection
+
+
+@stored("table-map")
+@dataclass(frozen=True)
+class TableMap:
+    """The code, the runs, and the rules by which later solves treat rows.
+
+    Attributes
+    ----------
+    held_out_below : rows with a hash up to this may be held out
+    unit_weight : see `Objective`
+    copy_weight : the weight of one row, if most rows have many copies; one copy is then left out at a time
+    """
+
+    hasher: RowHasher
+    code: TableCode
+    members: tuple[TableMember, ...]
+    limits: TableLimits
+    held_out_below: int
+    unit_weight: float
+    copy_weight: float | None
+    dtype: str
+
+    def positions(self, X: Array, run: int) -> Array:
+        """Where training rows lie for one run's tree."""
+        member = self.members[run]
+        return in_blocks(
+            lambda part: member.positions(self.code.encode(part, self.dtype, True, member.local.stop)), X
+        )
+
+    def n_held_out(self, hashes: Array) -> int:
+        """How many of these sorted hashes, from the first on, belong to held-out rows."""
+        below = int(np.searchsorted(hashes, np.uint64(self.held_out_below), side="right"))
+        return min(max(below, 1), self.limits.held_out_rows)

@@ -1,0 +1,153 @@
+"""Learn a metric and its penalty by gradient steps on the exact leave-one-out loss of small patches of rows.
+
+On a patch, kernel ridge has the leave-one-out residuals r_i = (P y)_i / P_ii, with P = (K + penalty / w)^-1.
+Their loss has a closed-form gradient in K, and through K in the weights of the code's entries.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rvfldl_dask._linalg.triangular import inverse_factor
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.kernel import Metric
+
+_SHAPES = (0.05, 20.0)
+_MOST_PENALTY = 100.0
+_OFFSET_VARIANCE = 0.3  # a constant in the kernel, which stands for the intercept
+_ROBUST_FROM = 9.0  # times the mean squared residual; beyond it the loss grows like the absolute error
+_LEAST_NOISE = 2e-4  # keeps a patch's matrix positive definite in float32, however heavy a row is
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Rows to score together: float32 codes and centred targets, and weights of about 1."""
+
+    codes: Array
+    targets: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """What is learned. All but `mixing`, which is added to the identity, are logarithms.
+
+    An entry's weight is the product of the overall `scale`, its group's factor and its own factor.
+    """
+
+    scale: Array
+    groups: Array
+    entries: Array
+    mixing: Array
+    shape: Array
+    penalty: Array
+
+    def __iter__(self):  # type: ignore[no-untyped-def]
+        return iter(vars(self).values())
+
+
+@dataclass(frozen=True)
+class MetricLearner:
+    """Learns weights for the code's entries from `start` on, which fall into `groups`.
+
+    `freedom`, from 0 to 1, scales the steps of all but the scale, shape and penalty. Short steps are early
+    stopping: they keep the metric near the even one where rows are too few to tell more.
+    """
+
+    start: int
+    groups: Array
+    n_mixed: int
+    freedom: float
+    least_penalty: float
+
+    def first_guess(self, codes: Array, shape: float) -> Parameters:
+        """Even weights, under which a typical pair of rows activates each other to 1 / e."""
+        variance = float(
+            codes[:4096, self.start : self.start + len(self.groups)].var(axis=0, dtype=float).sum()
+        )
+        scale = -0.5 * np.log([2 * variance if variance > 1e-12 else 1.0])
+        groups, entries = np.zeros(self.groups.max(initial=-1) + 1), np.zeros(len(self.groups))
+        mixing = np.zeros((self.n_mixed, self.n_mixed))
+        return Parameters(scale, groups, entries, mixing, np.log([shape]), np.log([0.1]))
+
+    def metric(self, at: Parameters) -> Metric:
+        shape = float(np.exp(at.shape[0]))
+        # The root keeps the distance of activation 1 / e in place as the shape changes.
+        weights = np.sqrt(1 + 2 * shape) * np.exp(at.scale + at.groups[self.groups] + at.entries)
+        return Metric(self.start, weights, np.eye(self.n_mixed) + at.mixing, shape)
+
+    def learn(
+        self, at: Parameters, patches: Callable[[Metric, int], Iterable[Patch]], n_steps: int
+    ) -> Parameters:
+        """Adam with a falling rate. `patches` gives each step's rows, from the metric so far and the step."""
+        free = self.freedom
+        rates = (0.12, 0.2 * free, 0.1 * free, 0.15 * free / np.sqrt(self.n_mixed + 1), 0.25, 0.3)
+        means, squares = ([np.zeros_like(part) for part in at] for _ in range(2))
+        for step in range(1, n_steps + 1):
+            metric, penalty = self.metric(at), float(np.exp(at.penalty[0]))
+            gradients = [self.gradient(metric, penalty, patch) for patch in patches(metric, step - 1)]
+            pace, moved = min(1.0, 1.5 * (1 - step / (n_steps + 3))), []
+            for part, rate, mean, square, *own in zip(at, rates, means, squares, *gradients, strict=True):
+                gradient = np.sum(own, axis=0, dtype=np.float64)
+                mean += 0.3 * (gradient - mean)
+                square += 0.1 * (gradient**2 - square)
+                size = np.sqrt(square / (1 - 0.9**step))
+                # The mean size damps entries that hardly matter, which Adam would move as fast as the rest.
+                size += 0.2 * size.sum() / max(size.size, 1) + 1e-12
+                moved.append(part - rate * pace * mean / (1 - 0.7**step) / size)
+            at = Parameters(*moved)
+            penalties = np.log([self.least_penalty, _MOST_PENALTY])
+            at = replace(at, shape=at.shape.clip(*np.log(_SHAPES)), penalty=at.penalty.clip(*penalties))
+        return at
+
+    def gradient(self, metric: Metric, penalty: float, patch: Patch) -> Parameters:
+        """Half the gradient of the patch's loss."""
+        codes = patch.codes - patch.codes.mean(axis=0)
+        embedded = metric.embed(codes)
+        radii = metric.radii(embedded, embedded)
+        kernel = np.exp(metric.shape - radii)
+        noise = (penalty / patch.weights).clip(_LEAST_NOISE, 1e6).astype(codes.dtype)
+        by_kernel = _loss_gradient(kernel, noise, patch)
+        by_penalty = np.diagonal(by_kernel) @ noise
+        np.fill_diagonal(by_kernel, 0)
+        by_kernel *= kernel
+        by_shape = float(by_kernel.sum())
+        by_kernel /= radii
+        pull = by_kernel.sum(axis=1)
+        by_shape -= metric.shape * float(pull.sum())
+        by_embedded = 2 * (by_kernel @ embedded - pull[:, None] * embedded)
+
+        weighted, mixed = replace(metric, mixing=np.eye(0)).embed(codes), slice(self.n_mixed)
+        by_mixing = weighted[:, mixed].T @ by_embedded[:, mixed]
+        by_embedded[:, mixed] = by_embedded[:, mixed] @ metric.mixing.T.astype(codes.dtype)
+        by_entry = np.einsum("ij,ij->j", weighted, by_embedded).astype(np.float64)
+        by_scale = by_entry.sum(keepdims=True)
+        by_shape_log = metric.shape * (by_shape + by_scale / (1 + 2 * metric.shape))
+        by_group = np.bincount(self.groups, by_entry)
+        return Parameters(by_scale, by_group, by_entry, by_mixing, by_shape_log, np.array([by_penalty]))
+
+
+def _loss_gradient(kernel: Array, noise: Array, patch: Patch) -> Array:
+    """Half the gradient of the leave-one-out loss in the matrix kernel + diag(noise)."""
+    for extra in (0.0, 0.01, 1.0):  # rounding can leave a patch of near copies indefinite
+        matrix = kernel + _OFFSET_VARIANCE
+        matrix[np.diag_indices(len(matrix))] += noise + extra
+        try:
+            factor = inverse_factor(matrix)
+            break
+        except np.linalg.LinAlgError:
+            continue
+    else:
+        return np.zeros_like(kernel)
+    inverse = factor.T @ factor
+    diagonal, coefficients = np.diagonal(inverse), inverse @ patch.targets
+    residuals = coefficients / diagonal[:, None]
+    errors = np.einsum("ij,ij->i", residuals, residuals)
+    robust = 1 / np.sqrt(1 + errors / (_ROBUST_FROM * errors.mean() + 1e-12))
+    shares = patch.weights.astype(kernel.dtype) * robust / diagonal
+    pulled = inverse @ (residuals * shares[:, None])
+    spread = inverse * np.sqrt(errors * shares)[:, None]
+    gradient = spread.T @ spread
+    gradient -= np.hstack([pulled, coefficients]) @ (0.5 * np.hstack([coefficients, pulled])).T
+    return gradient

@@ -1,0 +1,128 @@
+"""A trained table network: all that prediction needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._data.blocks import in_blocks
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._linalg.ridge import Layer
+from rvfldl_dask._stored import Array, stored
+from rvfldl_dask._tables.blending import bend
+from rvfldl_dask._tables.cells import Cells, rows_by_cell
+from rvfldl_dask._tables.code import TableCode
+from rvfldl_dask._tables.dictionary import TableDictionary
+from rvfldl_dask._tables.feature_map import TableMap, TableMember
+from rvfldl_dask._tables.solving import SolvedRun
+
+_BLOCK_ROWS = 4096
+
+
+@stored("table-run")
+@dataclass(frozen=True)
+class TableRun:
+    """One run's nodes. `node_weights`, in the order of `cells.members`, include the run's `share`."""
+
+    member: TableMember
+    cells: Cells
+    node_weights: Array
+    share: float
+
+
+@stored("table-network")
+@dataclass(frozen=True)
+class TableNetwork:
+    """The blend of the runs. Its methods take and give rows in the input's units, and compute in `dtype`.
+
+    Attributes
+    ----------
+    head : has a row for each entry of [x, g_1(x), ..., g_r(x)], where g_i are run i's shared nodes
+    centres : the training rows at which the runs' local nodes lie
+    knee : of `bend`, which turns class outputs into scores
+    """
+
+    code: TableCode
+    runs: tuple[TableRun, ...]
+    head: Layer
+    centres: Array
+    restorer: TableDictionary | None
+    knee: float | None
+    dtype: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def n_components(self) -> int:
+        return len(self.code)
+
+    @property
+    def dictionary(self) -> Layer | None:
+        """With a row for each of the head's."""
+        if self.restorer is None:
+            return None
+        atoms = self.restorer.atoms
+        n_nodes = len(self.head.weights) - len(atoms.weights)
+        return Layer(np.pad(atoms.weights, ((0, n_nodes), (0, 0))), atoms.intercept)
+
+    def encode(self, X: Array) -> Array:
+        """The codes x, of shape (n, K)."""
+        return in_blocks(lambda part: self.code.encode(part, self.dtype), X)
+
+    def decode(self, codes: Array) -> Array:
+        """Restore the numeric columns from codes. Categories come out as NaN."""
+        if self.restorer is None:
+            raise InputError("the model was trained with fit_dictionary=False, so it has no dictionary")
+        return self.restorer.decode(codes)
+
+    def scores(self, X: Array) -> Array:
+        """Of shape (n, outputs)."""
+        return bend(self.outputs(X), self.knee)
+
+    def outputs(self, X: Array) -> Array:
+        """The ridge problem's estimates of its targets."""
+        return in_blocks(self._outputs, X, _BLOCK_ROWS)
+
+    def _outputs(self, X: Array) -> Array:
+        codes, weights = self.code.encode(X, self.dtype), self.head.weights
+        start = len(self.code)
+        out = Layer(weights[:start], self.head.intercept)(codes)
+        for number, run in enumerate(self.runs):
+            member, stop = run.member, start + len(run.member.shared)
+            if run.share:
+                out += member.shared.activate(codes) @ weights[start:stop].astype(codes.dtype)
+                embedded = member.local.embed(codes)
+                for cell, rows in rows_by_cell(run.cells.locate(member.positions(codes))):
+                    hidden = member.local.activate(embedded[rows], self._embedded_centres(number, cell))
+                    out[rows] += hidden @ run.node_weights[run.cells.nodes(cell)]
+            start = stop
+        return out
+
+    @cached_property
+    def _embedded(self) -> dict[tuple[int, int], Array]:
+        """Embedded centres are many times the size of their rows, so they are neither saved nor sent."""
+        return {}
+
+    def _embedded_centres(self, number: int, cell: int) -> Array:
+        if (number, cell) not in self._embedded:
+            cells, metric = self.runs[number].cells, self.runs[number].member.local
+            codes = self.code.encode(
+                self.centres[cells.members[cells.nodes(cell)]], self.dtype, True, metric.stop
+            )
+            self._embedded[number, cell] = metric.embed(codes)
+        return self._embedded[number, cell]
+
+
+def blend_runs(
+    feature_map: TableMap, solved: Sequence[SolvedRun], shares: Array
+) -> tuple[tuple[TableRun, ...], Layer]:
+    """The runs' local nodes, and one layer over the links and all their shared nodes."""
+    runs, parts = [], []
+    for member, run, share in zip(feature_map.members, solved, shares.tolist(), strict=False):
+        runs.append(TableRun(member, run.cells, run.node_weights * share, share))
+        parts.append(member.shared.unwhitened(run.shared_weights * share))
+    links, hidden, intercepts = zip(*parts, strict=True)
+    return tuple(runs), Layer(np.concatenate([np.sum(links, axis=0), *hidden]), np.sum(intercepts, axis=0))

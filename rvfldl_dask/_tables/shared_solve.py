@@ -1,0 +1,96 @@
+"""Solve for the direct links and shared nodes, once every cell has been reduced onto them.
+
+Each column's links, and the nodes, have a penalty of their own. The penalties maximise the evidence (MacKay's
+fixed point). That needs the sums alone, so an update chooses them again without reading a row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._linalg.ridge import noise_floor
+from rvfldl_dask._linalg.triangular import inverse_factor
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.code import TableCode
+
+_ROUNDS = 6
+_FIRST_PENALTY, _LEAST_PENALTY, _MOST_PENALTY = 1.0, 1e-5, 1e6
+# Degrees of freedom that draw a column's penalty to that of its kind of link, and the kind's to a large one.
+_POOLING, _PRIOR, _PRIOR_PENALTY = 1.0, 0.5, 10.0
+
+
+@dataclass(frozen=True)
+class SharedSystem:
+    """The Schur complement of some cells' nodes in the Gram matrix of [F | Y], in float64.
+
+    `magnitude` is the diagonal of the largest sum that went into it, which tells its rounding.
+    """
+
+    gram: Array
+    magnitude: Array
+    n_rows: int
+
+    def __add__(self, other: "SharedSystem") -> "SharedSystem":
+        return SharedSystem(
+            self.gram + other.gram, self.magnitude + other.magnitude, self.n_rows + other.n_rows
+        )
+
+    def __sizeof__(self) -> int:
+        return self.gram.nbytes
+
+
+@dataclass(frozen=True)
+class SharedSolution:
+    """The weights on F, the penalty on each, and the inverse factor of the penalised system."""
+
+    weights: Array
+    penalties: Array
+    factor: Array
+
+    def __sizeof__(self) -> int:
+        return self.factor.nbytes
+
+
+def solve_shared(
+    system: SharedSystem, code: TableCode, n_nodes: int, dtype: str, penalty: float | None
+) -> SharedSolution:
+    """With a `penalty`, all links and shared nodes have that one."""
+    width = len(code) + n_nodes + 1
+    floor = max(_LEAST_PENALTY, noise_floor(system.magnitude[: width - 1] + 1e-30, dtype))
+    solution = _solve(system.gram, np.full(width - 1, penalty or _FIRST_PENALTY), floor)
+    if penalty is not None:
+        return solution
+    groups = np.concatenate([code.groups(), np.full(n_nodes, code.groups().max(initial=-1) + 1)])
+    kinds = np.searchsorted([code.n_smooth, code.n_plain, len(code)], np.arange(width - 1), side="right")
+    energy, cross = np.trace(system.gram[width:, width:]), system.gram[:width, width:]
+    for _ in range(_ROUNDS):
+        weights, factor = solution.weights, solution.factor
+        noise = max(energy - np.vdot(weights, cross), 1e-9 * energy, 1e-30) / max(system.n_rows - 1, 1)
+        freedom = (1 - solution.penalties * np.einsum("ij,ij->j", factor, factor)[:-1]).clip(0)
+        size = np.square(weights[:-1]).sum(axis=1) / noise
+        by_kind = _fixed_point(kinds, freedom, size, _PRIOR, _PRIOR_PENALTY)
+        by_group = _fixed_point(groups, freedom, size, _POOLING, by_kind)
+        solution = _solve(system.gram, by_group.clip(max=_MOST_PENALTY), floor)
+    return solution
+
+
+def _fixed_point(groups: Array, freedom: Array, size: Array, strength: float, prior: Array | float) -> Array:
+    """Each entry's penalty: its group's degrees of freedom over its squared weights, drawn to `prior`."""
+    return (np.bincount(groups, freedom)[groups] + strength) / (
+        np.bincount(groups, size)[groups] + strength / prior
+    )
+
+
+def _solve(gram: Array, penalties: Array, floor: float) -> SharedSolution:
+    width = len(penalties) + 1
+    while True:
+        penalties, matrix = penalties.clip(floor), gram[:width, :width].copy()
+        matrix[np.diag_indices(width)] += np.append(penalties, 0.0)
+        try:
+            factor = inverse_factor(matrix)
+            return SharedSolution(factor.T @ (factor @ gram[:width, width:]), penalties, factor)
+        except np.linalg.LinAlgError:
+            # The floor is an estimate, and a Schur complement of float32 sums can be rounded more.
+            if floor > np.trace(gram):
+                raise
+            floor *= 10

@@ -1,0 +1,128 @@
+"""Each run's solve as a graph: eliminate groups of cells, solve the shared part, and substitute back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job, tree_sum
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.cell_sums import RunCells
+from rvfldl_dask._tables.cells import Cells, grow_cells
+from rvfldl_dask._tables.elimination import (
+    SolvedCells,
+    eliminate_from_rows,
+    eliminate_from_sums,
+    shared_part,
+    substitute,
+)
+from rvfldl_dask._tables.feature_map import TableMap
+from rvfldl_dask._tables.points import Points
+from rvfldl_dask._tables.routing import RunSums
+from rvfldl_dask._tables.shared_solve import SharedSolution, SharedSystem, solve_shared
+
+# A node's response is held until its run's shared solve, so large runs are solved one after another.
+NODES_AT_ONCE = 150_000
+
+
+@dataclass(frozen=True)
+class SolvedRun:
+    """One run's weights and penalties on F, and its local nodes' weights in the order of `cells.members`.
+
+    `residuals` and `slack`, which is 1 less the leverage, are those of the held-out points.
+    """
+
+    cells: Cells
+    shared_weights: Array
+    penalties: Array
+    node_weights: Array
+    residuals: Array
+    slack: Array
+
+
+def _draw_cells(feature_map: TableMap, run: int, centres: Array, cell_rows: int) -> Cells:
+    rng = np.random.default_rng((feature_map.hasher.seed, run, 1))
+    whole = len(centres) <= cell_rows
+    positions = np.zeros((len(centres), 0)) if whole else feature_map.positions(centres, run)
+    return grow_cells(positions, cell_rows, rng)
+
+
+def draw_cells(
+    feature_map: TableMap, n_runs: int, centres: Array, cell_rows: int, executor: Executor
+) -> tuple[Cells, ...]:
+    """Another tree for each run, so that their average hides the cells' borders."""
+    shared, rows = Persisted(feature_map, "feature-map"), Persisted(centres, "centres")
+    jobs = [
+        job("draw-cells", _draw_cells, shared, run, rows, cell_rows, tags=(f"run {run + 1}",))
+        for run in range(n_runs)
+    ]
+    return tuple(executor.run(jobs))
+
+
+def share_runs(feature_map: TableMap, cells: Sequence[Cells]) -> list[Persisted]:
+    return [Persisted(RunCells(feature_map, *run), "cells") for run in enumerate(cells)]
+
+
+def solve_from_rows(
+    runs: Sequence[Persisted], points: Points, n_held_out: int, penalty: float | None, executor: Executor
+) -> list[SolvedRun]:
+    """Every point is a node, and the first `n_held_out` are also scored."""
+    rows = Persisted(points, "rows")
+    eliminations = [
+        [
+            job("solve-cells", eliminate_from_rows, run, cells, rows, n_held_out, tags=tags)
+            for cells, tags in run.value.tasks()
+        ]
+        for run in runs
+    ]
+    return _solve(runs, eliminations, penalty, executor)
+
+
+def _locate(run: RunCells, points: Points) -> Array:
+    return run.cells.locate(run.feature_map.positions(points.X, run.run))
+
+
+def solve_from_sums(
+    runs: Sequence[Persisted], centres: Persisted, sums: RunSums, held_out: Points, penalty: float | None,
+    executor: Executor,
+) -> list[SolvedRun]:  # fmt: skip
+    rows, eliminations = Persisted(held_out, "held-out-rows"), []
+    for run, run_sums in zip(runs, sums, strict=True):
+        located = job("route-held-out-rows", _locate, run, rows)
+        eliminations.append([
+            job("solve-cells", eliminate_from_sums, run, cells, centres, own, rows, located, tags=tags)
+            for (cells, tags), own in zip(run.value.tasks(), run_sums, strict=True)
+        ])  # fmt: skip
+    return _solve(runs, eliminations, penalty, executor)
+
+
+def _solve_shared(run: RunCells, system: SharedSystem, penalty: float | None) -> SharedSolution:
+    feature_map = run.feature_map
+    return solve_shared(
+        system, feature_map.code, len(feature_map.members[run.run].shared), feature_map.dtype, penalty
+    )
+
+
+def _collect(run: RunCells, solution: SharedSolution, *parts: SolvedCells) -> SolvedRun:
+    weights, places, residuals, slack = map(
+        np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)
+    )
+    order = np.argsort(places)
+    return SolvedRun(run.cells, solution.weights, solution.penalties, weights, residuals[order], slack[order])
+
+
+def _solve(
+    runs: Sequence[Persisted], eliminations: list[list[Job]], penalty: float | None, executor: Executor
+) -> list[SolvedRun]:
+    jobs = []
+    for number, (run, groups) in enumerate(zip(runs, eliminations, strict=True), 1):
+        tags = (f"run {number}",)
+        complements = [job("take-schur-complement", shared_part, own, tags=own.tags) for own in groups]
+        system = tree_sum("add-schur-complements", complements, tags, fan_in=4)
+        solution = job("solve-shared-nodes", _solve_shared, run, system, penalty, tags=tags)
+        parts = [job("substitute-back", substitute, own, solution, tags=own.tags) for own in groups]
+        jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags))
+    n_nodes, n_groups = len(runs[0].value.cells.members), len(eliminations[0])
+    step = max(NODES_AT_ONCE // n_nodes, -(-executor.threads // n_groups))
+    batches = (jobs[start : start + step] for start in range(0, len(jobs), step))
+    return [solved for batch in batches for solved in executor.run(batch, "Solving cells")]

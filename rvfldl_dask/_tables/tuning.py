@@ -1,0 +1,166 @@
+"""Choose the table network's feature map on the sample: the code, then each view's metrics and penalty."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rvfldl_dask._execution.blas import single_threaded_blas
+from rvfldl_dask._execution.jobs import Executor, Persisted, job
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.code import TableCode
+from rvfldl_dask._tables.feature_map import SharedNodes, TableMember, place_nodes
+from rvfldl_dask._tables.kernel import Metric
+from rvfldl_dask._tables.metric_learning import MetricLearner, Patch
+from rvfldl_dask._tables.points import Points
+from rvfldl_dask._tables.settings import FEW_ROWS, View, shared_nodes
+from rvfldl_dask._tables.shared_solve import SharedSystem, solve_shared
+
+_MOST_VALUES = 2**24 + 2**23  # of the tuning sample's codes
+_MOST_ROWS = 2**16
+_PILOT_ROWS = 2**14
+_WIDE_PATCH, _WIDE_STEPS = 512, 28
+_NEAR_PATCH, _NEAR_STEPS = 384, 36
+_MOST_MIXED = 64
+_POSITION_WIDTH = 32
+_FIRST_SHAPES = {"plain": 1.0, "binned": 4.0, "even": 4.0}
+_FREE_FROM_ROWS = 5000
+
+
+def tuning_rows(n_entries: int) -> int:
+    return min(_MOST_ROWS, _MOST_VALUES // max(n_entries, 1))
+
+
+def tune_members(
+    code: TableCode, views: Sequence[View], rows_for: Callable[[View], Points], n_rows: int, seed: int,
+    executor: Executor,
+) -> tuple[TableMember, ...]:  # fmt: skip
+    """A member for each of `views`, with a task for each distinct view."""
+    shared, jobs = Persisted(code, "code"), {}
+    sizes = shared_nodes(n_rows), n_rows <= FEW_ROWS
+    for place, view in enumerate(dict.fromkeys(views)):
+        args = (shared, Persisted(rows_for(view), "tuning-sample"), view, views.count(view), *sizes)
+        jobs[view] = job("learn-metrics", _tune_view, *args, (seed, place), tags=(f"{view.name} view",))
+    members = dict(
+        zip(jobs, map(iter, executor.run([*jobs.values()], "Learning column weights")), strict=True)
+    )
+    return tuple(next(members[view]) for view in views)
+
+
+def split_copies(points: Points, copy_weight: float, seed: int) -> Points:
+    """Halve each point that has copies, with the halves' targets as far apart as chance would put them.
+
+    Where new rows will be copies of known ones, leaving out a whole point would ask the wrong question.
+    """
+    n_copies = points.weights / copy_weight
+    twice = np.flatnonzero(n_copies > 1.5)
+    direction = np.random.default_rng(seed).standard_normal((len(twice), points.targets.shape[1]))
+    error = np.sqrt(points.scatter[twice] / (n_copies[twice] - 1))
+    shift = direction * (error / np.linalg.norm(direction, axis=1))[:, None]
+    order = np.sort(np.concatenate([np.arange(len(points)), twice]))
+    halves, firsts = points[order], np.searchsorted(order, twice)
+    for places, sign in ((firsts, 1), (firsts + 1, -1)):
+        halves.targets[places] += sign * shift
+        halves.weights[places] /= 2
+    return halves
+
+
+@dataclass(frozen=True)
+class _Patches:
+    """Draws patches from the tuning sample."""
+
+    rows: Patch
+    rng: np.random.Generator
+
+    def at(self, places: Array) -> Patch:
+        return Patch(self.rows.codes[places], self.rows.targets[places], self.rows.weights[places])
+
+    def wide(self, metric: Metric, step: int) -> Iterator[Patch]:
+        """Rows from everywhere, which show the broad shape of the target."""
+        n_rows = len(self.rows.codes)
+        for _ in range(1 if n_rows <= 2 * _WIDE_PATCH else 2):
+            yield self.at(self.rng.choice(n_rows, min(n_rows, _WIDE_PATCH), replace=False))
+
+
+class _Neighbourhoods:
+    """Draws the nearest rows to random ones, as a cell would hold them; more often where errors are large."""
+
+    def __init__(self, patches: _Patches, per_step: int) -> None:
+        self._patches, self._per_step = patches, per_step
+        errors = np.linalg.norm(patches.rows.targets, axis=1) * patches.rows.weights
+        chances = errors + errors.mean() + 1e-12
+        self._chances = chances / chances.sum()
+        self._ahead: list[Array] = []
+
+    def __call__(self, metric: Metric, step: int) -> Iterator[Patch]:
+        if not self._ahead:  # the search is the larger cost, so one serves several steps
+            embedded = metric.embed(self._patches.rows.codes)
+            middles = self._patches.rng.choice(len(embedded), 4 * self._per_step, p=self._chances)
+            distances = np.einsum("ij,ij->i", embedded, embedded) - 2 * embedded[middles] @ embedded.T
+            self._ahead = list(np.sort(np.argpartition(distances, _NEAR_PATCH, axis=1)[:, :_NEAR_PATCH]))
+        return (self._patches.at(self._ahead.pop()) for _ in range(self._per_step))
+
+
+def _learner(code: TableCode, view: str, n_rows: int) -> MetricLearner:
+    entries = slice(code.n_smooth, len(code)) if view == "binned" else slice(0, code.n_plain)
+    groups = np.unique(code.groups()[entries], return_inverse=True)[1]
+    mixable = [n for n in (code.n_plain, code.n_smooth) if n <= _MOST_MIXED and view == "plain"]
+    freedom = 0.0 if view == "even" else min(1.0, float(np.sqrt(n_rows / _FREE_FROM_ROWS)))
+    # The penalty stays for all later batches, and a few rows can't prove that there is no noise.
+    return MetricLearner(entries.start, groups, max(mixable, default=0), freedom, max(1e-3, 0.3 / n_rows))
+
+
+def _tune_view(
+    code: TableCode,
+    points: Points,
+    view: View,
+    n_runs: int,
+    n_shared: int,
+    one_cell: bool,
+    seed: tuple[int, int],
+) -> list[TableMember]:
+    # Gradient steps magnify rounding, which must therefore not depend on the number of threads.
+    with single_threaded_blas():
+        rng, n_rows = np.random.default_rng(seed), len(points)
+        codes = code.encode(points.X, np.float32, training=True)
+        targets = points.targets - np.average(points.targets, axis=0, weights=points.weights)
+        patches = _Patches(Patch(codes, targets.astype(np.float32), points.weights.astype(np.float32)), rng)
+        learner = _learner(code, view.name, n_rows)
+        first = learner.first_guess(codes, _FIRST_SHAPES[view.name])
+        found = learner.learn(first, patches.wide, _WIDE_STEPS)
+        shared = [
+            place_nodes(learner.metric(found), codes[rng.choice(n_rows, n_shared, replace=n_rows < n_shared)])
+            for _ in range(n_runs)
+        ]
+        if n_rows > _WIDE_PATCH and not one_cell:
+            # The cells fit what the shared nodes leave: finer detail, which may lie in other columns.
+            left = _Patches(replace(patches.rows, targets=_residuals(code, shared[0], patches.rows)), rng)
+            halfway = {"groups": found.groups / 2, "entries": found.entries / 2, "shape": first.shape}
+            start = replace(found, scale=found.scale + 0.5, penalty=np.zeros(1), **halfway)
+            found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS)
+        elif n_rows > _WIDE_PATCH:
+            found = learner.learn(found, _Neighbourhoods(patches, 2), _NEAR_STEPS // 3)
+        local, penalty = learner.metric(found), float(np.exp(found.penalty[0]))
+        return [TableMember(view, nodes, local, penalty, _projection(local, codes)) for nodes in shared]
+
+
+def _residuals(code: TableCode, nodes: SharedNodes, rows: Patch) -> Array:
+    """What a model of the direct links and shared nodes alone leaves of the targets."""
+    pilot = slice(_PILOT_ROWS)
+    design = nodes.design(rows.codes[pilot], rows.targets[pilot]) * np.sqrt(rows.weights[pilot])[:, None]
+    gram = (design.T @ design).astype(np.float64)
+    system = SharedSystem(gram, np.diagonal(gram), len(design))
+    solution = solve_shared(system, code, len(nodes), "float32", None)
+    links, hidden, intercept = (part.astype(np.float32) for part in nodes.unwhitened(solution.weights))
+    blocks = np.array_split(rows.codes, -(-len(rows.codes) // 2048))
+    return rows.targets - np.concatenate([x @ links + nodes.activate(x) @ hidden + intercept for x in blocks])
+
+
+def _projection(metric: Metric, codes: Array) -> Array:
+    """From the metric's entries of the code to the leading principal directions of their embedding."""
+    embedding = metric.embed(np.eye(metric.stop)[metric.start :])
+    if len(embedding) <= _POSITION_WIDTH:
+        return embedding
+    embedded = metric.embed(codes[:4096]).astype(np.float64)
+    embedded -= embedded.mean(axis=0)
+    return embedding @ np.linalg.eigh(embedded.T @ embedded)[1][:, -_POSITION_WIDTH:]
