@@ -30,7 +30,9 @@ def _predict(stages: Stages) -> State[Any]:
                 "predict", run.predict, (10 + 90 * done / len(units), 10 + 90 * (done + 1) / len(units))
             )(unit)
         stages.artifacts.table("predictions", "The files that this run wrote", run.written)
-        stages.artifacts.table("warnings", "What this run left out", [{"warning": w} for w in run.warnings])
+        stages.artifacts.table(
+            "warnings", "What the owner should know", [{"warning": w} for w in run.warnings]
+        )
 
     status = "predicted" if run.written else "unchanged"
     result = stages.scrub({"status": status, "written": run.written, "warnings": run.warnings})

@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import FailedRun
 from prefect.states import Completed, Failed, State
 
 from rvfldl_dask._execution.lazy_cluster import LazyCluster
 from rvfldl_dask._pipeline.config import Config, load_config
+from rvfldl_dask._pipeline.gate import Decision
 from rvfldl_dask._pipeline.run_lock import BusyError, run_lock
 from rvfldl_dask._pipeline.scrubbing import Scrubber
 from rvfldl_dask.flows._artifacts import Artifacts
 from rvfldl_dask.flows._logs import RunError, forwarded_logs, storable
+from rvfldl_dask.flows._telling import tell
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +59,19 @@ class Stages:
         )
         return as_task(attempt)
 
+    def gate(self, decide: Callable[[], Decision], percent: tuple[float, float]) -> Decision:
+        """A task that ends as Refused, a failed state, unless the model passes. The run goes on either way."""
+        decisions: list[Decision] = []
+
+        def judge() -> State[Any]:
+            decisions.append(decision := decide())
+            message = self.scrub("; ".join(decision.reasons))
+            return Completed(message=message) if decision.passed else Failed(name="Refused", message=message)
+
+        with suppress(FailedRun):
+            self.task("gate", judge, percent)()
+        return decisions[-1]
+
     @contextmanager
     def locked(self, lock: str) -> Iterator[None]:
         """Hold the run lock. However the block ends, the cluster is closed and the times are shown."""
@@ -74,18 +90,21 @@ def _may_pass(task: Task[..., Any], task_run: Any, state: State[Any]) -> bool:
 
 def run_flow(config: str, body: Callable[[Stages], State[Any]]) -> State[Any]:
     """Run a flow's body on a config file. A failure becomes a state whose message names the cause."""
-    scrub = Scrubber()
+    scrub, settings = Scrubber(), None
     with forwarded_logs(scrub):
         try:
             settings = load_config(config)
             scrub.learn(settings)
-            return body(Stages(settings, scrub))
+            state = body(Stages(settings, scrub))
         except BusyError as error:
             message = scrub(str(error))
             return Completed(name="Skipped", message=message, data={"status": "skipped", "reason": message})
         except Exception as error:
             failure = storable(error, scrub)
-            return Failed(message=str(failure), data=failure)
+            state = Failed(message=str(failure), data=failure)
+        if settings is not None:
+            tell(state, settings)
+        return state
 
 
 def completed(name: str, message: str, result: dict[str, Any]) -> State[Any]:

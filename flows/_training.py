@@ -11,6 +11,7 @@ from rvfldl_dask._errors import RVFLDLError
 from rvfldl_dask._pipeline.outcome import verdict
 from rvfldl_dask._pipeline.training_run import TrainingRun, check_places
 from rvfldl_dask.flows._stages import Stages, completed, run_flow
+from rvfldl_dask.flows._telling import name_run
 
 
 class ModelRefused(RVFLDLError):
@@ -45,15 +46,20 @@ def _train(stages: Stages, retrain: bool) -> State[Any]:
                 "The check of each arriving batch",
                 [{"batch": n, **asdict(v)} for n, v in verdicts.items()],
             )
-        show.table("warnings", "What this run left out", [{"warning": text} for text in run.outcome.warnings])
+        if run.outcome.ingested:
+            task("watch-drift", run.watch_drift, (20, 20))()
         plan = task("plan", run.plan, (20, 20))(retrain)
         if plan.action != "nothing":
             model = task(plan.action, run.learn, (20, 85))(plan)
             show.folds(model)
             comparison = task("evaluate", run.evaluate, (85, 92))(model)
-            decision = task("gate", run.gate, (92, 92))(comparison)
+            decision = stages.gate(partial(run.gate, comparison), (92, 92))
             show.gate(decision, comparison)
             task("publish", run.publish, (92, 100))(model, decision)
+            name_run(f"version-{run.outcome.version}" + "-refused" * (not decision.passed))
+        show.table(
+            "warnings", "What the owner should know", [{"warning": text} for text in run.outcome.warnings]
+        )
 
     result = stages.scrub(run.outcome.values() | {"seconds": stages.seconds})
     if result["status"] == "refused":

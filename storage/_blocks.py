@@ -128,7 +128,7 @@ class _BlockReader:
             names, y = table.column_names, np.column_stack([column.to_numpy() for column in table.columns])
             y = y[:, 0] if len(names) == 1 else y
         else:
-            names, y = [getattr(labels, "name", None)], np.asarray(labels)
+            names, y = [getattr(labels, "name", None)], np.asanyarray(labels)
         if all(isinstance(name, str) and name for name in names):
             if self.label_names not in (None, tuple(names)) and len(names) > 1:
                 raise InputError("a block has other targets than the first")
@@ -188,7 +188,8 @@ def write_blocks(
     store : folder or fsspec URL
     blocks : iterable of (X, y), or of X alone
         X has the shape (n, n_features): an array with NaN for gaps, a SciPy sparse matrix, or a pandas,
-        Polars or Arrow table. y has n labels, or is None; numeric targets may have the shape (n, n_targets).
+        Polars or Arrow table. y has n labels, masked where a row has none, or is None;
+        numeric targets may have the shape (n, n_targets).
     append : add to the store if there is one. Unlike `ingest`, this adds the same rows twice if asked to.
     chunk_rows : rows in a chunk; by default 4096, fewer for wide rows.
     feature_names, image_shape : describe the columns.

@@ -43,7 +43,7 @@ def _rows(rows: StoreSlice) -> Array:
 
 def _labels(classes: Array | None, rows: StoreSlice) -> Array:
     labels = np.concatenate(list(rows.labels()))
-    return labels if classes is None else classes[labels]
+    return labels if classes is None else classes[labels]  # -1, for a row without a label, takes the last
 
 
 def _ids(name: str, rows: StoreSlice) -> Array:
@@ -65,7 +65,8 @@ def _times(seconds: Array) -> Array:
 def dask_arrays(store: Any) -> tuple[da.Array, da.Array | None]:
     X = _lazy(store, "X", _rows, (store.n_features,), store.dtype)
     if store.classes is not None:
-        return X, _lazy(store, "y", partial(_labels, store.classes), (), store.classes.dtype)
+        classes = np.append(store.classes.astype(object), [None]) if store.n_unlabelled else store.classes
+        return X, _lazy(store, "y", partial(_labels, classes), (), classes.dtype)
     if store.target_names:
         return X, _lazy(store, "y", partial(_labels, None), (len(store.target_names),), np.float64)
     return X, None

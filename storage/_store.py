@@ -118,6 +118,11 @@ class Store:
         labels = typed_labels(texts, {kind for batch in batches for kind in batch.label_kinds})
         return np.sort(labels[np.array([text in self.class_counts for text in texts], dtype=bool)])
 
+    @property
+    def n_unlabelled(self) -> int:
+        """The rows of a classification that have no label."""
+        return self.n_samples - sum(self.class_counts.values()) if self.task == "classification" else 0
+
     @cached_property
     def class_counts(self) -> dict[str, int]:
         """The number of rows for each label's text."""

@@ -160,7 +160,12 @@ class Tallier:
         self._hash(f"ids {at}", np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]])
 
     def _class_indices(self, labels: Array) -> Array:
-        """Number the labels in order of first appearance."""
+        """Number the labels in order of first appearance. A masked one gets -1."""
+        if isinstance(labels, np.ma.MaskedArray):
+            indices, known = np.full(len(labels), -1, CLASS_INDEX), ~np.ma.getmaskarray(labels)
+            if known.any():
+                indices[known] = self._class_indices(labels.data[known])
+            return indices
         if labels.dtype.kind in "OT" or not labels.itemsize:
             seen: dict[Any, int] = {}
             inverse = np.fromiter((seen.setdefault(label, len(seen)) for label in labels), np.intp)

@@ -69,6 +69,8 @@ def _store_facts(store: "Store") -> Iterator[tuple[str, str]]:
     if store.task != "regression":
         classes = store.classes
         yield "classes", "none" if classes is None else f"{len(classes):,}: {some([*classes])}"
+    if store.n_unlabelled:
+        yield "unlabelled", counted(store.n_unlabelled, "row")
     if store.has_gaps:
         yield "gaps", counted(sum(batch.n_gaps for batch in store.batches), "missing value")
 
@@ -138,6 +140,7 @@ def _store_info(args: argparse.Namespace) -> None:
         "n_features": store.n_features,
         "classes": classes,
         "class_counts": classes and [store.class_counts[label_text(label)] for label in classes],
+        "n_unlabelled": store.n_unlabelled,
         "dtype": str(store.dtype),
         "feature_names": store.feature_names,
         "image_shape": store.image_shape,

@@ -1,6 +1,7 @@
 """`rvfldl predict`."""
 
 import argparse
+import logging
 from typing import Any
 
 from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
@@ -11,14 +12,14 @@ from rvfldl_dask._cli.read_flags import add_read_flags, read_options
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
-        help="write a model's predictions as CSV",
-        description="Write a header, then a row for each sample in order, with its class under `label`. "
-        "Images also get the column `file`. Named columns are matched to the model's by name.",
+        help="write a model's predictions as CSV or Parquet",
+        description="Write a row for each sample in order: its ID columns, then its class under `label` or its "
+        "number under `prediction`. Images also get the column `file`. Named columns are matched to the model's by name.",
     )
     parser.add_argument("model", metavar="MODEL", help="a model or registry")
     parser.add_argument("source", metavar="SOURCE", help="a store, or anything that `rvfldl ingest` reads")
     parser.add_argument(
-        "out", metavar="OUT.csv", help="a new file or fsspec URL; it appears only when complete"
+        "out", metavar="OUT.csv|OUT.parquet", help="a new file or fsspec URL; it appears only when complete"
     )
     parser.add_argument("--proba", action="store_true", help="add each class's probability, as proba_CLASS")
     parser.add_argument(
@@ -27,6 +28,15 @@ def add_commands(commands: Any) -> None:
         metavar="K",
         help="add the K likeliest classes, as top1_label, top1_proba and so on",
     )
+    parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="COVERAGE",
+        help="add a regressor's interval, such as 0.9, as lower and upper",
+    )
+    parser.add_argument(
+        "--model-version", action="store_true", help="add the registry's version, as model_version"
+    )
     add_read_flags(parser)
     add_cluster_flags(parser)
     parser.set_defaults(run=_predict)
@@ -34,11 +44,22 @@ def add_commands(commands: Any) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     from rvfldl_dask._model.format import read_model
-    from rvfldl_dask._operations.prediction import check_request, write_predictions
+    from rvfldl_dask._operations.prediction import (
+        Extras,
+        check_extras,
+        pinned,
+        require_new_file,
+        write_predictions,
+    )
     from rvfldl_dask.storage._location import redact
 
-    options, model = read_options(args), read_model(args.model)
-    check_request(model, args.out, args.top_k)
+    address, version = pinned(args.model, args.model_version)
+    options, model = read_options(args), read_model(address)
+    extras = Extras(args.proba, args.top_k, args.interval, version)
+    check_extras(model, extras)
+    require_new_file(args.out)
     with open_executor(args) as executor:
-        count = write_predictions(model, args.source, args.out, executor, options, args.proba, args.top_k)
-    print(printable(f"Wrote {counted(count, 'row')} to {redact(args.out)}"))
+        scored = write_predictions(model, args.source, args.out, executor, options, extras)
+    if drift := model.drift(scored.counts):
+        logging.getLogger("rvfldl_dask").warning("Warning: %s", printable(drift))
+    print(printable(f"Wrote {counted(scored.n_rows, 'row')} to {redact(args.out)}"))

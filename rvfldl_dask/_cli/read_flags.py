@@ -43,6 +43,11 @@ def add_read_flags(parser: argparse.ArgumentParser) -> None:
         help="whether the labels are classes or numeric targets (default: classes, unless continuous)",
     )
     add(
+        "--unlabelled-value",
+        metavar="LABEL",
+        help="keep rows with this label (such as -1, ? or '') or with none, as unlabelled rows to learn from",
+    )
+    add(
         "--x-key",
         metavar="KEY",
         help="the array of samples in a .npz, HDF5, .mat or zarr file; a workbook's sheet",

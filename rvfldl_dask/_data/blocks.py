@@ -10,6 +10,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._stored import Array, stored
 
 BLOCK_ROWS = 4096
+UNLABELLED = -1  # in place of a class's index
 
 
 @stored("block")
@@ -59,7 +60,14 @@ class Block:
         return self if self.weights.all() else self[self.weights > 0]
 
     def relabelled(self, positions: Array) -> "Block":
-        return replace(self, labels=positions[self.labels])
+        """`UNLABELLED` stays as it is."""
+        return replace(
+            self,
+            labels=np.concatenate([positions, np.full((1, *positions.shape[1:]), UNLABELLED)])[self.labels],
+        )
+
+    def labelled(self) -> "Block":
+        return self[self.class_indices != UNLABELLED]
 
     def split(self, size: int) -> Iterator["Block"]:
         """Cut into consecutive blocks of at most `size` rows."""
@@ -82,7 +90,8 @@ class Partition:
         for block in self.read():
             for step in self.steps:
                 block = step(block)
-            yield block if self.factor == 1 else block.weighted(self.factor)
+            if len(block):
+                yield block if self.factor == 1 else block.weighted(self.factor)
 
 
 def join(blocks: Iterable[Block]) -> Block:

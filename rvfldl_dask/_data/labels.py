@@ -26,13 +26,17 @@ def united(known: Array, arriving: Array) -> Array:
     return np.unique(np.concatenate([known, new]))
 
 
+def is_missing(label: Any) -> bool:
+    return label is None or (label == label) is False or repr(label) == "<NA>"
+
+
 def encode_labels(y: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each label's index among them."""
     if y.dtype != object:
         return np.unique(y, return_inverse=True)
     found = list(dict.fromkeys(y))
     for label in found:
-        if label is None or (label == label) is False or repr(label) == "<NA>":
+        if is_missing(label):
             row = next(row for row, value in enumerate(y) if value is label)
             raise InputError(f"y has a missing label ({label}) in row {row}")
     try:

@@ -14,6 +14,7 @@ from rvfldl_dask._execution.jobs import Executor, job, tree_sum
 from rvfldl_dask._stored import Array, stored
 
 _PARTITION_ROWS = 2**19  # the work is light and the sample is not, so partitions are long
+ENOUGH_OF_A_CLASS = 200
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class SampleSize:
 
     total: int
     per_class: int = 0
+
+    @classmethod
+    def for_classes(cls, total: int, source: Source) -> "SampleSize":
+        """With enough of every rare class, as far as a quarter more rows allow."""
+        n_classes = 0 if source.classes is None else len(source.classes)
+        return cls(total, min(ENOUGH_OF_A_CLASS, total // (4 * n_classes)) if n_classes else 0)
 
 
 @stored("sample", hashes="tickets")
@@ -52,6 +59,20 @@ class Sample:
         """Without the copies that differ only in their label."""
         firsts = np.unique(self.hashes, return_index=True)[1]
         return self if len(firsts) == len(self) else self[firsts]
+
+    def balanced(self, n_rows: int, below: int = 2**64 - 1) -> "Sample":
+        """The first rows, and the first `per_class` of each class, weighted down to its true share.
+
+        Only hashes up to `below` are taken.
+        """
+        own = self[: int(np.searchsorted(self.hashes, np.uint64(below), side="right"))]
+        if len(own) <= n_rows or not self.per_class or not n_rows:
+            return own[:n_rows]
+        labels, last = own.rows.class_indices, own.hashes[n_rows - 1]
+        ranks, reach = ranks_in_class(labels), np.full(labels.max() + 1, below, np.uint64)
+        reach[labels[ranks == self.per_class - 1]] = own.hashes[ranks == self.per_class - 1]
+        own = own[(own.hashes <= last) | (ranks < self.per_class)]
+        return replace(own, rows=own.rows.weighted((float(last) / reach[own.rows.class_indices]).clip(max=1)))
 
     def limits(self, n_classes: int) -> Array:
         """For each class, the hash above which no row can enter any more."""
@@ -174,7 +195,9 @@ def first_sample(source: Source, hasher: RowHasher, size: SampleSize, executor: 
     hasher = replace(hasher, exact=hasher.exact or source.schema.column_kinds is not None)
     found = sample_rows(source, hasher, size, executor)
     if not found.n_rows:
-        raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
+        raise InputError(
+            "no rows are left to learn from: all are reserved for validation, unlabelled or weigh zero"
+        )
     if hasher.exact or found.sample.clashes <= len(found.sample) // 10:
         return found
     return sample_rows(source, replace(hasher, exact=True), size, executor)

@@ -15,6 +15,7 @@ from rvfldl_dask._stored import Array, stored
 
 SCALINGS = ("unit", "centred", "standard", "log", "global", "none")
 BY_COLUMN = ("standard", "log")  # the others have one factor for all columns
+_FEWEST_PIXELS, _PIXEL_CORRELATION = 40, 0.5
 
 
 @stored("scaler")
@@ -122,6 +123,16 @@ def _inverse_norm(rows: Array) -> Array:
     if largest == 0:
         return np.ones(1)
     return np.array([np.sqrt(len(rows)) / (largest * np.linalg.norm(rows / largest))])
+
+
+def looks_like_pixels(X: Array) -> bool:
+    """Whether most columns go closely with the next one, as in images and spectra."""
+    X = np.nan_to_num(X[:500].astype(np.float64)).clip(-1e100, 1e100)
+    X -= X.mean(axis=0)
+    norms = np.linalg.norm(X, axis=0)
+    X /= np.where(norms > 0, norms, 1)
+    correlations = np.einsum("ij,ij->j", X[:, 1:], X[:, :-1])[(norms[1:] > 0) & (norms[:-1] > 0)]
+    return bool(len(correlations) >= _FEWEST_PIXELS and np.median(correlations) > _PIXEL_CORRELATION)
 
 
 def best_scaling(

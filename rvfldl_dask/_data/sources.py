@@ -78,6 +78,7 @@ class Source:
     steps : applied to each block as it is read
     vocabulary : the texts of its categories, where no store has them
     read_classes : the classes that labels are read in, where a step turns them into something else
+    partly_labelled : whether some rows' labels are `UNLABELLED`
     """
 
     schema: Schema
@@ -89,6 +90,7 @@ class Source:
     steps: tuple[Callable[[Block], Block], ...] = ()
     vocabulary: Mapping[float, str] = field(default_factory=dict)
     read_classes: Array | None = None
+    partly_labelled: bool = False
 
     @classmethod
     def of_rows(cls, rows: ArrayRows, schema: Schema | None = None) -> "Source":
@@ -99,7 +101,15 @@ class Source:
         """A store's rows outside a validation split, or `inside` it."""
         schema = from_values(Schema, vars(store))
         split = ValidationSplit(validation_fraction, inside, by_position="category" in schema.kinds)
-        return cls(schema, store.dtype, store.classes, ((StoreRows(store, split), 1.0),), store, split)
+        return cls(
+            schema,
+            store.dtype,
+            store.classes,
+            ((StoreRows(store, split), 1.0),),
+            store,
+            split,
+            partly_labelled=store.n_unlabelled > 0,
+        )
 
     @property
     def n_samples(self) -> int:
@@ -151,9 +161,26 @@ class Source:
         """The rows after one more step, which may bring `changes` to the source's fields."""
         return replace(self, steps=(*self.steps, step), **changes)
 
+    def labelled(self) -> "Source":
+        """Without the rows that have no label."""
+        return self.mapped(Block.labelled, partly_labelled=False) if self.partly_labelled else self
+
+    def without_class(self, label: Any) -> "Source":
+        """The rows of this class, if there is one, become unlabelled."""
+        if (
+            self.classes is None
+            or label is None
+            or (place := positions(np.array([label]), self.classes)[0]) < 0
+        ):
+            return self
+        return replace(self, classes=np.delete(self.classes, place), partly_labelled=True)
+
     def unlabelled(self) -> "Source":
         return self.mapped(
-            partial(replace, labels=None), classes=None, schema=replace(self.schema, target_names=None)
+            partial(replace, labels=None),
+            classes=None,
+            schema=replace(self.schema, target_names=None),
+            partly_labelled=False,
         )
 
     def category_names(self, keys: Iterable[float]) -> dict[float, str]:

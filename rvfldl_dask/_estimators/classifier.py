@@ -2,8 +2,10 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from rvfldl_dask._data.labels import is_missing
 from rvfldl_dask._estimators.base import Classifier, fact, fitted
 from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
 
@@ -89,6 +91,12 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     algorithm : {"prose", "listing"}
         The paper's text redraws the nodes for each run; its listing alternates eqs. 4.3, 4.8 and 4.6.
     class_weight : dict, "balanced" or None
+    threshold : float, str or None
+        For two classes: predict `positive_class_` from this probability on. "f1", "precision=0.9" or
+        "recall=0.8" chooses it on held-out rows. None predicts the likelier class.
+    unlabelled_value : label or None
+        Rows with this label, such as -1, have none. They help through an anchor graph, where that does better
+        on held-out labels than the labelled rows alone. Without it, -1 is a class like any other.
     decay : float
         Each batch's weight is multiplied by this for every later batch.
     keep_sums : bool
@@ -120,6 +128,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     classifier_ = fitted(lambda model: model.predictor.head.weights)
     intercept_ = fitted(lambda model: model.predictor.head.intercept)
     eta_, mu2_, held_out_accuracy_ = fact("eta"), fact("mu2"), fact("held_out")
+    unlabelled_value: Any
 
     def __init__(
         self,
@@ -162,6 +171,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         averaging: str = "stack",
         algorithm: str = "prose",
         class_weight: Any = None,
+        threshold: float | str | None = None,
+        unlabelled_value: Any = None,
         decay: float = 1.0,
         keep_sums: bool = True,
         dtype: str = "auto",
@@ -169,6 +180,17 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy on the labelled rows of X and y, or of a store."""
+        if self.unlabelled_value is None or y is None:
+            return super().score(X, y, sample_weight)
+        truth = np.ravel(y)
+        known = np.array(
+            [not is_missing(label) and label != self.unlabelled_value for label in truth.tolist()]
+        )
+        weights = known if sample_weight is None else known * np.asarray(sample_weight)
+        return float(np.average(np.asarray(self.predict(X)) == np.where(known, truth, None), weights=weights))  # type: ignore[call-overload]
 
     @available_if(_can_update)
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:

@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from rvfldl_dask._data.blocks import refuse_infinity
-from rvfldl_dask._data.labels import encode_labels
+from rvfldl_dask._data.blocks import UNLABELLED, refuse_infinity
+from rvfldl_dask._data.labels import encode_labels, is_missing
 from rvfldl_dask._data.partitions import ArrayRows, DaskRows, is_dask
 from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._errors import InputError
@@ -108,7 +108,7 @@ def as_source(
         y, sample_weight = (
             np.asarray(value.compute()) if is_dask(value) else value for value in (y, sample_weight)
         )
-    classes = labels = None
+    classes, labels, partly = None, None, False
     if task is Regression:
         labels = _targets(y)
         numbered = (
@@ -118,11 +118,14 @@ def as_source(
         )
         schema = replace(schema, target_names=tuple(names or numbered))
     elif task.supervised:
-        classes, labels = _encode(y)
+        expects_gaps = getattr(estimator, "unlabelled_value", None) is not None and not is_dask(y)
+        classes, labels = _encode_with_gaps(y) if expects_gaps else _encode(y)
+        partly = expects_gaps and bool((labels == UNLABELLED).any())
     weights = None if sample_weight is None else _weights(sample_weight, X.shape[0])
     if labels is not None and len(labels) != X.shape[0]:
         raise InputError(f"inconsistent numbers of samples: X has {X.shape[0]} rows, y {len(labels)} labels")
-    return Source.of_rows((DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights), schema)
+    rows = (DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights)
+    return replace(Source.of_rows(rows, schema), partly_labelled=partly)
 
 
 def _dask_array(value: Any) -> Any:
@@ -165,6 +168,14 @@ def _encode(y: Any) -> tuple[Array, Any]:
     if y.dtype.kind in "fc":
         check_classification_targets(np.repeat(np.unique(y), 2))
     return encode_labels(y)
+
+
+def _encode_with_gaps(y: Any) -> tuple[Array, Array]:
+    y = column_or_1d(y, warn=True)
+    known = ~np.fromiter(map(is_missing, y), bool, len(y)) if y.dtype == object else y == y
+    labels, (classes, indices) = np.full(len(y), UNLABELLED), _encode(y[known])
+    labels[known] = indices
+    return classes, labels
 
 
 def _weights(weights: Any, n_samples: int) -> Any:

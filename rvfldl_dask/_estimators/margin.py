@@ -55,6 +55,9 @@ class SVGDLClassifier(MarginClassifier):
         With `refit`, bring each code to length 1 before the last SVMs see it. "auto" does so where the
         rows have length 1, as given or by scaling.
     class_weight : dict, "balanced" or None
+    threshold : float, str or None
+        For two classes: predict `positive_class_` from this probability on. "f1", "precision=0.9" or
+        "recall=0.8" chooses it on held-out rows. None predicts the likelier class.
     random_state : int, RandomState or None
         Draws the sample from which the scaling, the axes and the first atoms come.
     verbose : bool
@@ -87,6 +90,7 @@ class SVGDLClassifier(MarginClassifier):
         refit: bool = True,
         unit_codes: bool | str = "auto",
         class_weight: Any = None,
+        threshold: float | str | None = None,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -130,6 +134,7 @@ class GEBDDLClassifier(MarginClassifier):
         refit: bool = True,
         unit_codes: bool | str = "auto",
         class_weight: Any = None,
+        threshold: float | str | None = None,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:

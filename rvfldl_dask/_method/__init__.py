@@ -20,13 +20,27 @@ from rvfldl_dask._tasks.base import Predictor, Task
 
 @dataclass(frozen=True)
 class Training:
-    """The rows to learn, the task, and where the work runs. `seconds` gathers the time of each stage."""
+    """The rows to learn, the task, and where the work runs. `seconds` gathers the time of each stage.
+
+    `all_rows` also has the rows without a label, if there are any.
+    """
 
     source: Source
     task: Task
     executor: Executor
     checkpoint: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
+    all_rows: Source | None = None
+
+    @classmethod
+    def of(
+        cls, source: Source, task: Task, executor: Executor, checkpoint: str | None, since: float
+    ) -> "Training":
+        """The time `since` then went into sampling."""
+        seconds = {"sample": time.perf_counter() - since}
+        return cls(
+            source.labelled(), task, executor, checkpoint, seconds, source if source.partly_labelled else None
+        )
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -47,6 +61,8 @@ class Facts:
     scaling: str
     held_out: float | None = field(default=None, kw_only=True)
     map_version: int = field(default=0, kw_only=True)
+    n_unlabelled: int = field(default=0, kw_only=True)
+    uses_graph: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,9 @@ class Method(ABC):
     def solve_again(self, training: Training, state: Any) -> Trained:
         """Solve a state under these settings, which differ from its own only in what acts after the sums."""
         raise NotImplementedError
+
+    def takes_unlabelled(self, state: Any) -> bool:
+        return False
 
     def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
         """Training rows in random order, if the model holds any. `state` reads what it keeps for updates."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.sampling import SampledRows, SampleSize, first_sample
+from rvfldl_dask._data.scaling import looks_like_pixels
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._method import Method, Trained, Training
@@ -33,7 +34,6 @@ _NETWORK_ONLY = {
 _IN_BOTH = {"n_runs": "auto", "n_folds": 3, "mu1": "auto", "mu2": "auto"}
 _NARROW, _WIDEST, _MOST_OUTPUTS = 128, 1000, 500
 _TRIAL_ROWS, _FEWEST_TRIAL_ROWS = 5000, 40
-_PIXEL_CORRELATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class MethodChoice(Method):
         source, executor = training.source, training.executor
         if method := self._known(source):
             return method.start(training, sampled)
-        if _looks_like_pixels(sampled.sample.rows.X[:500]) or not self._table_wins(training, sampled):
+        if looks_like_pixels(sampled.sample.rows.X) or not self._table_wins(training, sampled):
             return self.network.start(training, sampled)
         self.table.plan(source, executor.threads).concurrency(executor)
         return self.table.start(training, first_sample(source, *self.table.sampling(source), executor))
@@ -132,13 +132,3 @@ class MethodChoice(Method):
         if isinstance(predictor, TableNetwork):
             return {"method": ["network"]}
         return self.network.neighbours(predictor, facts)
-
-
-def _looks_like_pixels(X: Array) -> bool:
-    """Whether most columns go closely with the next one, as in images, where cells gain nothing."""
-    X = np.nan_to_num(X.astype(np.float64)).clip(-1e100, 1e100)
-    X -= X.mean(axis=0)
-    norms = np.linalg.norm(X, axis=0)
-    X /= np.where(norms > 0, norms, 1)
-    correlations = np.einsum("ij,ij->j", X[:, 1:], X[:, :-1])[(norms[1:] > 0) & (norms[:-1] > 0)]
-    return bool(len(correlations) and np.median(correlations) > _PIXEL_CORRELATION)

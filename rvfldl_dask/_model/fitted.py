@@ -1,14 +1,18 @@
 """A fitted model, and the record of its training."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from rvfldl_dask._data.blocks import block_rows
+from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.ranges import ColumnRanges
+from rvfldl_dask._data.sampling import SampleSize, sample_rows
 from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._method import Facts, Method
+from rvfldl_dask._model.drift import DRIFT_LIMIT, SAMPLE_ROWS, Counts, Profile
 from rvfldl_dask._model.explanation import importances
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._stored import Array, plain, stored
@@ -101,6 +105,7 @@ class FittedModel:
     predictor: Predictor
     record: Record
     kept: Callable[[], Kept] | None = None
+    profile: Profile = field(default_factory=Profile)
 
     @property
     def method(self) -> Method:
@@ -124,13 +129,35 @@ class FittedModel:
         self.schema.require(source.schema)
         schema = replace(source.schema, image_shape=self.schema.image_shape or source.schema.image_shape)
         return self.task.evaluate(
-            self.predictor, self.task.prepare(replace(source, schema=schema)), executor, lenient
+            self.predictor,
+            self.spec.with_labels(replace(source, schema=schema)).labelled(),
+            executor,
+            lenient,
+        )
+
+    def count(self, source: Source, executor: Executor) -> Counts | None:
+        """A sample of the rows, in the bins of the profile."""
+        size = SampleSize(min(SAMPLE_ROWS, block_rows(source.n_features)))
+        rows = sample_rows(source.unlabelled(), RowHasher(0, exact=True), size, executor).sample.rows
+        if not len(rows):
+            return None
+        return self.profile.count(
+            rows.X, self.task.outcomes(self.task.outputs(self.predictor, rows.X)), rows.weights
+        )
+
+    def drift(
+        self, counts: Counts | None, limit: float = DRIFT_LIMIT, ignored: Collection[str] = ()
+    ) -> str | None:
+        """How counted rows differ from the training rows, if they do."""
+        return (
+            None if counts is None else self.profile.drift(counts, self.schema, self.classes, limit, ignored)
         )
 
     def summary(self) -> dict[str, Any]:
         """The model in JSON values, for `rvfldl info`, registries and artifacts."""
         record, facts = self.record, plain(self.record.facts)
-        del facts["map_version"]
+        for name in ("map_version", *(() if facts["n_unlabelled"] else ("n_unlabelled", "uses_graph"))):
+            del facts[name]
         facts[f"held_out_{self.task.held_out_metric}"] = facts.pop("held_out")
         none: dict[str, Any] = {
             **dict.fromkeys(("store_id", "store_version", "data_version")),
@@ -146,6 +173,7 @@ class FittedModel:
                 **vars(self.schema),
                 "classes": self.classes,
                 "params": self.spec.params,
+                **self.task.facts(),
             }
             | {name: getattr(record, name) for name in counts}
             | origin

@@ -15,6 +15,7 @@ from rvfldl_dask._errors import StorageError
 from rvfldl_dask._linalg.penalties import PenaltyScore
 from rvfldl_dask._margin.method import MarginFacts
 from rvfldl_dask._method import Facts
+from rvfldl_dask._model.drift import Profile
 from rvfldl_dask._model.fitted import FittedModel, Kept, Origin, Record
 from rvfldl_dask._model.spec import ESTIMATORS, ModelSpec
 from rvfldl_dask._rvfldl.method import RidgeFacts, RVFLDLState
@@ -41,6 +42,7 @@ def write_model(model: FittedModel, url: str) -> None:
         "task": task,
         "model": model.predictor,
         "record": model.record,
+        "profile": model.profile,
     }
     arrays: dict[str, Array] = {}
     sums: dict[str, Array] = {}
@@ -82,7 +84,9 @@ def read_model(path: str | os.PathLike[str]) -> FittedModel:
     )
     spec, task, record = ModelSpec(meta["estimator"], parts["params"]), parts["task"], parts["record"]
     kept = None if meta["sums"] is None else _SavedSums(url, meta["sums"], task, record.facts)
-    return FittedModel(spec, parts["schema"], task, parts["model"], record, kept)
+    return FittedModel(
+        spec, parts["schema"], task, parts["model"], record, kept, parts.get("profile", Profile())
+    )
 
 
 @dataclass(frozen=True)

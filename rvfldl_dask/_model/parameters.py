@@ -11,6 +11,7 @@ import numpy as np
 from rvfldl_dask._coders import CODERS
 from rvfldl_dask._data.scaling import SCALINGS
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._tasks.classification.threshold import is_goal
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ RULES = {
     "unit_codes": FLAG | AUTO,
     "image_shape": IMAGE_SHAPE,
     "class_weight": CLASS_WEIGHT,
+    "threshold": NONE | FRACTION | Rule("'f1', or such as 'precision=0.9' or 'recall=0.8'", is_goal),
+    "unlabelled_value": NONE | Rule("a label", lambda value: isinstance(value, Real | str)),
     "decay": FRACTION,
     "verbose": FLAG | integer(0),
     "random_state": SEED,

@@ -13,6 +13,7 @@ from rvfldl_dask._margin.method import MarginMethod
 from rvfldl_dask._method import Method
 from rvfldl_dask._model.choice import MethodChoice
 from rvfldl_dask._model.parameters import POSITIVE, RULES, Rule, check_parameters, one_of
+from rvfldl_dask._model.partly_labelled import PartlyLabelled
 from rvfldl_dask._rvfldl.method import RVFLDL
 from rvfldl_dask._stored import plain
 from rvfldl_dask._tasks.base import Task
@@ -22,7 +23,7 @@ from rvfldl_dask._tasks.regression import Regression
 
 # For each estimator: its task, its method, and the rules in which it differs from the others.
 _KINDS: dict[str, tuple[type[Task], Callable[[Mapping[str, Any]], Method], dict[str, Rule]]] = {
-    "RVFLDLClassifier": (Classification, MethodChoice.of, {}),
+    "RVFLDLClassifier": (Classification, PartlyLabelled.of, {}),
     "RVFLDictionaryLearning": (
         Reconstruction,
         RVFLDL.of,
@@ -36,7 +37,17 @@ ESTIMATORS = tuple(_KINDS)
 # These change nothing that is learned.
 COSMETIC = ("verbose", "sparse_output")
 # These act after the sums, so they may change between updates. All others are frozen with the feature map.
-FREE_IN_UPDATES = (*COSMETIC, "mu1", "mu2", "mu3", "decay", "averaging", "random_state", "class_weight")
+FREE_IN_UPDATES = (
+    *COSMETIC,
+    "mu1",
+    "mu2",
+    "mu3",
+    "decay",
+    "averaging",
+    "random_state",
+    "class_weight",
+    "threshold",
+)
 
 
 def task_of(estimator: str) -> type[Task]:
@@ -88,4 +99,8 @@ class ModelSpec:
         shape = source.schema.image_shape if shape is None else tuple(map(int, shape))
         if shape is not None and math.prod(shape) != source.n_features:
             raise InputError(f"image_shape {shape} does not match the {source.n_features} features")
-        return self.task_type.prepare(replace(source, schema=replace(source.schema, image_shape=shape)))
+        return self.with_labels(replace(source, schema=replace(source.schema, image_shape=shape)))
+
+    def with_labels(self, source: Source) -> Source:
+        """The source with the labels that this model takes. One that lacks them is refused."""
+        return self.task_type.prepare(source).without_class(self.params.get("unlabelled_value"))

@@ -1,13 +1,14 @@
 """Apply a dictionary model to a source of rows, writing the result block by block where the rows are read."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rvfldl_dask._data.blocks import Partition, block_rows
 from rvfldl_dask._data.partitions import partition_edges
@@ -18,7 +19,7 @@ from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.parameters import check_parameters
 from rvfldl_dask._operations.inputs import open_rows
 from rvfldl_dask._operations.masks import Mask
-from rvfldl_dask._operations.prediction import csv_cell, write_csv
+from rvfldl_dask._operations.scoring import write_results
 from rvfldl_dask._rvfldl import restoring
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._stored import Array
@@ -145,22 +146,18 @@ def write_rows(
 @dataclass(frozen=True)
 class _ErrorColumns:
     predictor: Predictor
-    named: bool
+    step: int
+    digits: int = 8
 
     @property
-    def columns(self) -> list[str]:
-        return [*["file"] * self.named, "error"]
+    def names(self) -> list[str]:
+        return ["error"]
 
-    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]:
-        errors = [f"{error:.8g}" for error in squared_errors(self.predictor, X)] if len(X) else []
-        if not self.named:
-            return errors
-        return [
-            f"{csv_cell(name)},{error}" for name, error in zip(names or [""] * len(X), errors, strict=True)
-        ]
+    def compute(self, X: Array) -> tuple[list[pa.Array], None]:
+        return [pa.array(squared_errors(self.predictor, X) if len(X) else np.zeros(0))], None
 
 
 def write_errors(model: FittedModel, source: Url, out: Url, executor: Executor, options: ReadOptions) -> int:
-    """Write each sample's mean squared reconstruction error as CSV, and return how many."""
-    writer_for, step = partial(_ErrorColumns, model.predictor), block_rows(model.schema.n_features)
-    return write_csv(model, source, out, executor, options, writer_for, step, "Scoring")
+    """Write each sample's mean squared reconstruction error, and return how many."""
+    columns = _ErrorColumns(model.predictor, block_rows(model.schema.n_features))
+    return write_results(model, columns, source, out, executor, options, "Scoring").n_rows

@@ -6,14 +6,14 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Literal
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.blocks import UNLABELLED, Block
 from rvfldl_dask._data.labels import encode_labels
 from rvfldl_dask._data.partitions import ArrayRows
 from rvfldl_dask._data.sources import Schema, Source
@@ -24,7 +24,16 @@ from rvfldl_dask.storage import Store, write_blocks
 from rvfldl_dask.storage._columns import category_names
 from rvfldl_dask.storage._kinds import kind_of
 from rvfldl_dask.storage._labels import label_text
-from rvfldl_dask.storage._readers import Expected, Reading, ReadOptions, Table, list_units, open_units
+from rvfldl_dask.storage._readers import (
+    Expected,
+    Listing,
+    Reading,
+    ReadOptions,
+    Skipped,
+    Table,
+    list_units,
+    open_units,
+)
 from rvfldl_dask.storage._readers.columns import match_names
 
 logger = logging.getLogger("rvfldl_dask")
@@ -57,9 +66,8 @@ def open_store(source: str | os.PathLike[str], expected: Expected) -> tuple[Stor
     return store, None if columns == list(range(store.n_features)) else columns
 
 
-def open_files(source: str | os.PathLike[str], options: ReadOptions, expected: Expected) -> list[Reading]:
+def open_listing(listing: Listing, options: ReadOptions, expected: Expected) -> list[Reading]:
     """Open a source's files, and tell the user of each choice that was made for them."""
-    listing = list_units(source, options, expected)
     readings = open_units(listing.units, options, expected)
     notes = [f"{reading.name}: {note}" for reading in readings for note in reading.notes]
     if readings[0].labels_from:
@@ -72,19 +80,38 @@ def open_files(source: str | os.PathLike[str], options: ReadOptions, expected: E
     return readings
 
 
-def tables_of(readings: Sequence[Reading]) -> Iterator[Table]:
-    """All rows in order. Skipped ones are logged, and a source that has no others is refused."""
-    kept = 0
-    n_skipped = 0
-    for table in chain.from_iterable(reading.tables() for reading in readings):
-        for skipped in table.skipped[: max(_MOST_NOTES - n_skipped, 0)]:
+@dataclass(frozen=True)
+class SkipLog:
+    """How many rows were read and skipped, and the first of the skipped."""
+
+    n_kept: int = 0
+    n_skipped: int = 0
+    first: tuple[Skipped, ...] = ()
+
+    @classmethod
+    def of(cls, table: Table) -> "SkipLog":
+        return cls(table.n_rows, len(table.skipped), table.skipped[:_MOST_NOTES])
+
+    def __add__(self, other: "SkipLog") -> "SkipLog":
+        first = (*self.first, *other.first)[:_MOST_NOTES]
+        return SkipLog(self.n_kept + other.n_kept, self.n_skipped + other.n_skipped, first)
+
+    def report(self, name: str) -> None:
+        """Log the skipped rows, and refuse a source that has no others."""
+        for skipped in self.first:
             logger.warning("Skipped %s", skipped)
-        kept, n_skipped = kept + table.n_rows, n_skipped + len(table.skipped)
+        if self.n_skipped > _MOST_NOTES:
+            logger.warning("Skipped %d rows in all", self.n_skipped)
+        if not self.n_kept:
+            raise InputError(f"{name} has no rows that can be used")
+
+
+def _tables_of(readings: Sequence[Reading]) -> Iterator[Table]:
+    log = SkipLog()
+    for table in chain.from_iterable(reading.tables() for reading in readings):
+        log += SkipLog.of(table)
         yield table
-    if n_skipped > _MOST_NOTES:
-        logger.warning("Skipped %d rows in all", n_skipped)
-    if not kept:
-        raise InputError(f"{readings[0].name} has no rows that can be used")
+    log.report(readings[0].name)
 
 
 def _pick_columns(columns: list[int], block: Block) -> Block:
@@ -100,12 +127,15 @@ def _in_memory(tables: Sequence[Table], reading: Reading) -> Source:
         found = [np.array([label_text(label) for label in labels.tolist()]) for labels in found]
     classes, labels = None, np.concatenate(found) if found else None
     if labels is not None and labels.ndim == 1:
-        classes, labels = encode_labels(labels)
+        known = ~np.concatenate([np.ma.getmaskarray(table.labels) for table in tables])
+        labels, (classes, indices) = np.full(len(X), UNLABELLED), encode_labels(np.asarray(labels)[known])
+        labels[known] = indices
+    partly = any(np.ma.is_masked(table.labels) for table in tables)
     typed = (table.features for table in tables if reading.column_kinds)
     names = {
         key: text for own in typed for key, text in category_names(own, reading.column_kinds or ()).items()
     }
-    return replace(Source.of_rows(ArrayRows(X, labels, classes)), vocabulary=names)
+    return replace(Source.of_rows(ArrayRows(X, labels, classes)), vocabulary=names, partly_labelled=partly)
 
 
 def _on_disk(tables: Iterable[Table], reading: Reading) -> Source:
@@ -120,7 +150,7 @@ def _on_disk(tables: Iterable[Table], reading: Reading) -> Source:
 
 
 def _gather(readings: Sequence[Reading]) -> Source:
-    tables, held, size = (table for table in tables_of(readings) if table.n_rows), [], 0
+    tables, held, size = (table for table in _tables_of(readings) if table.n_rows), [], 0
     for table in tables:
         held.append(table)
         size += table.X.nbytes
@@ -139,7 +169,7 @@ def open_input(source: str | os.PathLike[str], options: ReadOptions, model: Fitt
 
 def open_rows(source: str | os.PathLike[str], options: ReadOptions, expected: Expected) -> Source:
     if not (opened := open_store(source, expected)):
-        readings = open_files(source, options, expected)
+        readings = open_listing(list_units(source, options, expected), options, expected)
         schema = from_values(
             Schema, vars(readings[0]), feature_names=expected.feature_names, empty_columns=()
         )

@@ -1,198 +1,137 @@
-"""Write a classifier's predictions as CSV, block by block."""
+"""Write a classifier's or a regressor's predictions."""
 
-import os
-import re
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
-from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from rvfldl_dask._data.blocks import block_rows
 from rvfldl_dask._errors import InputError, StorageError
-from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
+from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._model.drift import Counts, Profile
 from rvfldl_dask._model.fitted import FittedModel
-from rvfldl_dask._operations.inputs import expected_by, open_files, open_store, tables_of
+from rvfldl_dask._operations.scoring import Scored, write_results
+from rvfldl_dask._operations.table_files import is_parquet, text_column
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.classification.calibration import probabilities
+from rvfldl_dask._tasks.regression import Regression
+from rvfldl_dask.storage import Registry
 from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._kinds import kind_of, split_version
 from rvfldl_dask.storage._labels import label_text
-from rvfldl_dask.storage._readers import Reading, ReadOptions, Skipped
-
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
-_HARMLESS = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]")
+from rvfldl_dask.storage._location import Url, redact
+from rvfldl_dask.storage._readers import ReadOptions
 
 
-def csv_cell(text: str) -> str:
-    """Text as a cell. If a spreadsheet would run it, an apostrophe goes in front; a number stays."""
-    if _FORMULA.match(text) and not _HARMLESS.fullmatch(text):
-        text = "'" + text
-    # Some spreadsheets split at semicolons and tabs, which would start a new cell inside the text.
-    if re.search(r'[",;\t\r\n]|^\s|\s$|^$', text):
-        return '"' + text.replace('"', '""') + '"'
-    return text
+@dataclass(frozen=True)
+class Extras:
+    """What is written besides the prediction. `interval` is a coverage, and `version` the model's."""
 
-
-class CsvColumns(Protocol):
-    """Turns rows into lines of CSV. If `named`, the first column holds each row's file."""
-
-    @property
-    def named(self) -> bool: ...
-
-    @property
-    def columns(self) -> list[str]: ...
-
-    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]: ...
+    proba: bool = False
+    top_k: int | None = None
+    interval: float | None = None
+    version: int | None = None
 
 
 @dataclass(frozen=True)
 class _Predictions:
     predictor: Predictor
-    temperature: float
-    classes: tuple[str, ...]
-    proba: bool
-    top_k: int
-    named: bool
+    task: Classification | Regression
+    profile: Profile
+    extras: Extras
+    step: int
+    typed_labels: bool
 
     @property
-    def columns(self) -> list[str]:
-        ranks = [f"top{rank + 1}_{what}" for rank in range(self.top_k) for what in ("label", "proba")]
-        return [
-            *["file"] * self.named,
-            "label",
-            *ranks,
-            *(f"proba_{text}" for text in self.classes * self.proba),
-        ]
+    def digits(self) -> int:
+        return 8 if isinstance(self.task, Classification) else 10
 
-    def lines(self, X: Array, names: Sequence[str] | None) -> list[str]:
-        scores = self.predictor.scores(X)
-        labels = np.array([csv_cell(text) for text in self.classes], dtype=object)
-        cells = [labels[scores.argmax(axis=1)].tolist()]
-        if self.named:
-            cells.insert(0, [csv_cell(name) for name in names or [""] * len(X)])
-        if self.top_k or self.proba:
-            chances = probabilities(scores, self.temperature)
-            # Ranked by score, so that the first is `label` even where probabilities round to the same value.
-            for places in np.argsort(-scores, axis=1, kind="stable").T[: self.top_k]:
-                cells += [labels[places].tolist(), _numbers(chances[np.arange(len(X)), places, None])]
-            cells += [_numbers(chances)] if self.proba else []
-        return list(map(",".join, zip(*cells, strict=True)))
+    @property
+    def names(self) -> list[str]:
+        task, extras = self.task, self.extras
+        if isinstance(task, Regression):
+            ends = [f"_{name}" for name in task.names] if task.names[1:] else [""]
+            names = [
+                what + end
+                for what in ("prediction", "lower", "upper")[: 3 if extras.interval else 1]
+                for end in ends
+            ]
+        else:
+            ranks = range(1, min(extras.top_k or 0, task.n_outputs) + 1)
+            names = ["label", *(f"top{rank}_{what}" for rank in ranks for what in ("label", "proba"))]
+            names += [f"proba_{label_text(label)}" for label in task.classes if extras.proba]
+        return names + ["model_version"] * (extras.version is not None)
 
+    def compute(self, X: Array) -> tuple[list[pa.Array], Counts]:
+        task, extras = self.task, self.extras
+        scores = self.predictor.scores(X) if len(X) else np.zeros((0, task.n_outputs))
+        outcomes = task.outcomes(scores)
+        if isinstance(task, Regression):
+            margins = task.margins(extras.interval) if extras.interval else ()
+            columns = [pa.array(column) for margin in (0.0, *margins) for column in (outcomes + margin).T]
+        else:
+            columns = self._classes(task, scores, outcomes[:, 0])
+        columns += [pa.repeat(extras.version, len(X))] if extras.version is not None else []
+        return columns, self.profile.count(X, outcomes)
 
-def _blank(writer: CsvColumns, skipped: Skipped) -> str:
-    """A skipped row keeps its line, so that the output stays in step with the source."""
-    return csv_cell(skipped.name if writer.named else "") + "," * (len(writer.columns) - 1)
-
-
-def _numbers(values: Array) -> list[str]:
-    pattern = ",".join(["%.8g"] * values.shape[1])
-    return [pattern % tuple(row) for row in values.tolist()]
-
-
-def _encode(lines: list[str]) -> tuple[int, bytes]:
-    return len(lines), "".join(line + "\n" for line in lines).encode(errors="backslashreplace")
-
-
-def _predict_rows(
-    writer: CsvColumns, X: Array, names: list[str] | None, skipped: list[Skipped], first: int
-) -> tuple[int, bytes]:
-    lines = writer.lines(X, names) if len(X) else []
-    for item in reversed(skipped):
-        lines.insert(item.position - first, _blank(writer, item))
-    return _encode(lines)
+    def _classes(self, task: Classification, scores: Array, chosen: Array) -> list[pa.Array]:
+        typed = self.typed_labels and task.classes.dtype.kind in "biuf"
+        labels = pa.array(task.classes) if typed else text_column(map(label_text, task.classes))
+        columns = [labels.take(chosen)]
+        if self.extras.top_k or self.extras.proba:
+            chances = probabilities(scores, task.temperature) if len(scores) else scores
+            # Ranked by score, which tells classes apart even where probabilities round to the same value.
+            for places in np.argsort(-scores, axis=1, kind="stable").T[: self.extras.top_k or 0]:
+                columns += [labels.take(places), pa.array(chances[np.arange(len(scores)), places])]
+            columns += map(pa.array, chances.T) if self.extras.proba else ()
+        return columns
 
 
-def _predict_stored(writer: CsvColumns, rows: Any, columns: list[int] | None) -> tuple[int, bytes]:
-    X = np.concatenate([X for X, _ in rows.read()])
-    return _encode(
-        writer.lines(X if columns is None else X[:, columns], rows.names() if writer.named else None)
-    )
+def pinned(model: str, with_version: bool) -> tuple[str, int | None]:
+    """If the version is wanted, that and its own address, which a promotion meanwhile cannot change."""
+    if not with_version:
+        return model, None
+    address, version = split_version(model)
+    if kind_of(address) != "registry":
+        raise InputError(f"only a registry's models have versions, and {redact(address)} is no registry")
+    version = Registry(address).current() if version is None else version
+    return Registry(address).model_url(version), version
 
 
-def _file_jobs(writer: Persisted, readings: Sequence[Reading], step: int) -> Iterator[Job]:
-    """Files are read here and their rows sent, so the workers need not see them."""
-    for table in tables_of(readings):
-        for start in range(0, len(table.X) or 1, step):
-            stop = start + step if start + step < len(table.X) else len(table.X) + 1
-            names = None if table.names is None else table.names[start:stop].tolist()
-            skipped = [item for item in table.skipped if start <= item.position < stop]
-            yield job("predict-rows", _predict_rows, writer, table.X[start:stop], names, skipped, start)
-
-
-def require_new_file(out: str | os.PathLike[str]) -> None:
+def require_new_file(out: Url) -> None:
     place = locate(out)
     if place.exists():
         raise StorageError(f"{place} already exists; choose another path, or remove it")
     place.require_writable()
 
 
-def write_csv(
-    model: FittedModel,
-    source: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    executor: Executor,
-    options: ReadOptions | None,
-    writer_for: Callable[[bool], CsvColumns],
-    step: int,
-    label: str,
-) -> int:
-    """Write a header and a line for each sample, all or nothing, and return how many samples there were.
-
-    `writer_for` is told whether the samples have names. A job takes `step` rows; `label` names the work.
-    """
-    expected = expected_by(model, "ignored")
-    jobs: Iterator[Job]
-    total = None
-    if opened := open_store(source, expected):
-        store, columns = opened
-        writer = writer_for(store.sample_names(0, 0) is not None)
-        shared, edges = Persisted(writer, "model"), [*range(0, store.n_samples, step), store.n_samples]
-        slices, total = (store.slice(*at) for at in pairwise(edges)), len(edges) - 1
-        jobs = (job("predict-rows", _predict_stored, shared, rows, columns) for rows in slices)
-    else:
-        readings = open_files(source, options or ReadOptions(), expected)
-        writer = writer_for(readings[0].format == "images")
-        jobs = _file_jobs(Persisted(writer, "model"), readings, step)
-
-    n_samples = 0
-    with locate(out).writing() as file:
-        file.write(_encode([",".join(map(csv_cell, writer.columns))])[1])
-        for count, text in executor.stream(jobs, label, total):
-            file.write(text)
-            n_samples += count
-    return n_samples
-
-
-def check_request(model: FittedModel, out: str | os.PathLike[str], top_k: int | None) -> None:
-    """Refuse before any work what could not be written."""
-    if not model.task.supervised:
+def check_extras(model: FittedModel, extras: Extras) -> Classification | Regression:
+    """Refuse before any work what the model cannot give."""
+    task = model.task
+    if not isinstance(task, Classification | Regression):
         raise InputError("this model is a dictionary without classes; `rvfldl encode` applies it to data")
-    if top_k is not None and top_k < 1:
-        raise InputError(f"--top-k must be 1 or more, not {top_k}")
-    require_new_file(out)
+    if extras.top_k is not None and extras.top_k < 1:
+        raise InputError(f"--top-k must be 1 or more, not {extras.top_k}")
+    if isinstance(task, Classification):
+        if extras.interval is not None:
+            raise InputError("a classifier has no intervals; --proba gives its probabilities")
+    elif extras.proba or extras.top_k:
+        raise InputError(
+            "a regressor has no classes for --proba or --top-k; --interval gives its uncertainty"
+        )
+    elif extras.interval is not None:
+        task.margins(extras.interval)
+    return task
 
 
 def write_predictions(
-    model: FittedModel,
-    source: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    executor: Executor,
-    options: ReadOptions | None = None,
-    proba: bool = False,
-    top_k: int | None = None,
-) -> int:
-    """Write each sample's class, and on request its scores. Returns the number of samples."""
-    check_request(model, out, top_k)
-    task = model.task
-    assert isinstance(task, Classification)
-    classes = tuple(map(label_text, task.classes))
-    writer_for = partial(
-        _Predictions, model.predictor, task.temperature, classes, proba, min(top_k or 0, len(classes))
-    )
+    model: FittedModel, source: Url, out: Url, executor: Executor, options: ReadOptions, extras: Extras
+) -> Scored:
+    task = check_extras(model, extras)
+    require_new_file(out)
     # A probability in text and in Python takes the memory of many numbers in an array.
-    step = block_rows(max(model.schema.n_features, 16 * len(classes)))
-    return write_csv(model, source, out, executor, options, writer_for, step, "Predicting")
+    step = block_rows(max(model.schema.n_features, 16 * task.n_outputs))
+    columns = _Predictions(model.predictor, task, model.profile, extras, step, is_parquet(locate(out).url))
+    return write_results(model, columns, source, out, executor, options, "Predicting")

@@ -4,10 +4,11 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._estimators.presets import make_spec
 from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.training import train
 from rvfldl_dask._pipeline.config import GateSettings
 from rvfldl_dask._pipeline.published import Published, RegistryState, is_superseded
-from rvfldl_dask._tasks.base import BatchVerdict
+from rvfldl_dask._tasks.base import BatchVerdict, Scores, Usual
 from rvfldl_dask.storage import Store
 
 _PROBE = {"n_hidden": 500, "n_runs": 1, "keep_sums": False, "fit_dictionary": False}
@@ -27,9 +28,28 @@ def check_batches(
     """Judge the batches by the current model; without one for this store, by each other."""
     if current is None or not current.record.learned(store) or is_superseded(current, store):
         return _without_model(numbers, store, settings, executor)
-    model, held_out = current.model, current.record.facts.held_out
-    found = {n: model.evaluate(Source.of_store(store.select([n])), executor, lenient=True) for n in numbers}
-    return {n: model.task.judge_batch(found[n], current.validation, held_out, settings) for n in numbers}
+    model, usual = (
+        current.model,
+        Usual(current.validation, current.record.facts.held_out, current.record.skill),
+    )
+    found = _scores(numbers, store, model, executor)
+    return {number: model.task.judge_batch(found[number], usual, settings) for number in numbers}
+
+
+def _scores(numbers: list[int], store: Store, model: FittedModel, executor: Executor) -> dict[int, Scores]:
+    return {n: model.evaluate(Source.of_store(store.select([n])), executor, lenient=True) for n in numbers}
+
+
+def suspects(store: Store, current: Published, executor: Executor) -> list[tuple[int, str]]:
+    """The batches that are new since the current model, the most suspect first, and how it does on each."""
+    model, learned = current.model, current.record.learned(store)
+    if not learned or model.schema.mismatch(Source.of_store(store).schema):
+        return []
+    found = _scores(
+        [batch.number for batch in store.batches if batch.number not in learned], store, model, executor
+    )
+    ranked = sorted(found, key=lambda number: -model.task.suspicion(found[number]))
+    return [(n, found[n].headline if found[n].n_samples else "no row that it can score") for n in ranked]
 
 
 def _without_model(

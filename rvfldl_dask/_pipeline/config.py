@@ -15,6 +15,7 @@ from pydantic import Field, InstanceOf, model_validator
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._estimators.presets import make_spec
 from rvfldl_dask._execution.options import ClusterOptions
+from rvfldl_dask._model.drift import DRIFT_LIMIT
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._pipeline.config_tables import ConfigTable, Duration, read_table, require_known
 from rvfldl_dask.storage import ReadOptions
@@ -27,7 +28,7 @@ Decibels = Annotated[float, Field(ge=0)]
 
 _VALIDATION_FRACTION = 0.05
 _TASKS = {"classifier": "classification", "regressor": "regression", "dictionary": "reconstruction"}
-_TABLES = ["data", "model", "cluster", "schedule", "gate", "predict"]
+_TABLES = ["data", "model", "cluster", "schedule", "gate", "predict", "notify"]
 _READ_KEYS = [option.name for option in fields(ReadOptions)]
 _PATH_KEYS = {
     "data": ("source", "store", "labels", "validation"),
@@ -152,6 +153,21 @@ class GateSettings(ConfigTable):
     rmse_rise: Annotated[float, Field(ge=0)] = 0.05
     max_rmse: Annotated[float, Field(ge=0)] | None = None
     batch_rmse_rise: Annotated[float, Field(ge=0)] = 1.0
+    metric: Literal["auto", "accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss"] = (
+        "auto"
+    )
+    metric_drop: Annotated[float, Field(ge=0)] | None = None
+    batch_metric: Literal["auto", "accuracy", "roc_auc"] = "auto"
+    batch_metric_drop: Share = 0.1
+    drift_limit: Annotated[float, Field(gt=0)] = DRIFT_LIMIT
+    drift_ignore: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_metrics(cls, table: dict[str, Any]) -> dict[str, Any]:
+        """Whoever sets a tolerance for accuracy means accuracy."""
+        implying = {"metric": {"accuracy_drop", "class_drop"}, "batch_metric": {"batch_accuracy_drop"}}
+        return {key: "accuracy" for key, keys in implying.items() if keys & table.keys()} | table
 
 
 class PredictSettings(Timing):
@@ -161,12 +177,34 @@ class PredictSettings(Timing):
     output: Text
     proba: bool = False
     top_k: Count | None = None
+    interval_coverage: Annotated[float, Field(gt=0, lt=1)] | None = None
+    model_version: bool = False
+    format: Literal["csv", "parquet"] = "csv"
     settle: Duration = timedelta(seconds=5)
+
+
+class NotifySettings(ConfigTable):
+    """[notify]: where to tell of a run, and of which outcomes."""
+
+    webhook: Annotated[Text | None, Field(repr=False)] = None
+    webhook_variable: Text | None = None
+    block: Text | None = None
+    on: tuple[Literal["failed", "refused", "warning", "published"], ...] = ("failed", "refused", "warning")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.webhook and self.webhook_variable:
+            raise InputError("give either webhook or webhook_variable, not both")
+        if self.webhook and not self.webhook.startswith(("http://", "https://")):
+            raise InputError("webhook must start with http:// or https://")
+        if self.block and self.block.count("/") != 1:
+            raise InputError("block must be a block's type and name, such as 'slack-webhook/alerts'")
+        return self
 
 
 @dataclass(frozen=True)
 class Config:
-    """A checked config whose paths are absolute. `written` is the file's own tables."""
+    """A checked config whose paths are absolute. `written` is the file's own tables, less the webhook."""
 
     path: Path
     data: DataSettings | None
@@ -175,6 +213,7 @@ class Config:
     schedule: ScheduleSettings
     gate: GateSettings
     predict: PredictSettings | None
+    notify: NotifySettings
     written: Mapping[str, Any] = field(repr=False)
 
     def training_data(self) -> DataSettings:
@@ -221,7 +260,9 @@ def _config(file: Path, written: dict[str, Any]) -> Config:
         schedule=read_table(ScheduleSettings, tables["schedule"], "[schedule]"),
         gate=read_table(GateSettings, tables["gate"], "[gate]"),
         predict=_predict(tables["predict"]) if "predict" in written else None,
-        written=written,
+        notify=read_table(NotifySettings, tables["notify"], "[notify]"),
+        written=written
+        | ({"notify": written["notify"] | {"webhook": "***"}} if "webhook" in tables["notify"] else {}),
     )
     if config.data is not None:
         store, output = (f"{url.rstrip('/')}/" for url in (config.data.store, config.model.output))

@@ -22,11 +22,21 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A batch that is new since the current model, and that model's scores on it."""
+
+    batch: int
+    source: str
+    scores: str
+
+
+@dataclass(frozen=True)
 class Decision:
     """The gate's answer. `reasons` are the broken tolerances, or the grounds for passing."""
 
     passed: bool
     reasons: tuple[str, ...]
+    suspects: tuple[Suspect, ...] = ()
 
 
 def decide(comparison: Comparison, settings: GateSettings) -> Decision:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from rvfldl_dask._pipeline.gate import Decision
 from rvfldl_dask._stored import plain
 from rvfldl_dask._tasks.base import Scores
+from rvfldl_dask._tasks.classification.scores import ClassificationScores
 
 
 @dataclass
@@ -45,7 +46,12 @@ def verdict(result: dict[str, Any]) -> str:
     )
     reasons = result["gate"]["reasons"]
     listed = "; ".join(reasons[:3]) + (f"; and {len(reasons) - 3} more" if reasons[3:] else "")
-    return f"The gate refused version {result['version']}, and {serving}: {listed}."
+    text = f"The gate refused version {result['version']}, and {serving}: {listed}."
+    if suspects := result["gate"]["suspects"]:
+        named = "; ".join("batch {batch} ({source}) with {scores}".format(**own) for own in suspects[:5])
+        more = f"; and {len(suspects) - 5} more" if suspects[5:] else ""
+        text += f" New since the current model, the most suspect first: {named}{more}."
+    return text
 
 
 def describe(result: dict[str, Any]) -> list[str]:
@@ -53,6 +59,11 @@ def describe(result: dict[str, Any]) -> list[str]:
     lines = [verdict(result)]
     if result["validation"] is not None:
         lines.append(f"Validation {result['headline']} on {result['validation']['n_samples']} rows")
+        if (scores := result["validation"]).get("baseline"):
+            figures = ClassificationScores.from_json(scores).beside_baseline()[2:]
+            lines += [
+                "; ".join(f"{name} {own} (trivial {trivial})" for name, own, trivial in figures)
+            ] * bool(figures)
     if result["held_out_accuracy"] is not None:
         lines.append(f"Held-out accuracy over the folds: {result['held_out_accuracy']:.4f}")
     if result["status"] == "published":

@@ -65,7 +65,7 @@ def gate_terms(config: Config, current: Published | None) -> str:
     validation = config.written.get("data", {}).get("validation")
     # The keys of later releases count only where they are set, so that an upgrade keeps earlier refusals.
     keys = list(vars(config.gate))
-    counted = [*keys[: keys.index("require_skill")], *config.gate.model_fields_set]
+    counted = [*keys[: keys.index("require_skill")], *config.written.get("gate", ())]
     terms = {key: value for key, value in vars(config.gate).items() if key in counted}
     return digest([terms, validation, current and current.version])
 

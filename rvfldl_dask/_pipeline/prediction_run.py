@@ -1,4 +1,4 @@
-"""The stages of a batch prediction: a CSV file for each source file that has none yet."""
+"""The stages of a batch prediction: a file of predictions for each source file that has none yet."""
 
 import logging
 import posixpath
@@ -11,7 +11,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.lazy_cluster import LazyCluster
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import read_model
-from rvfldl_dask._operations.prediction import write_predictions
+from rvfldl_dask._operations.prediction import Extras, check_extras, pinned, write_predictions
 from rvfldl_dask._pipeline.arrivals import outside, settled
 from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask.storage import Store
@@ -23,8 +23,6 @@ from rvfldl_dask.storage._readers.files import is_remote, shown
 
 logger = logging.getLogger("rvfldl_dask")
 
-SUFFIX = ".predictions.csv"
-
 
 class PredictionRun:
     """One run of a config's [predict] table. The caller holds the run lock, and closes the cluster."""
@@ -34,6 +32,7 @@ class PredictionRun:
         self.written: list[dict[str, Any]] = []
         self.warnings: list[str] = []
         self.model: FittedModel | None = None
+        self._extras = Extras()
 
     def find(self) -> list[Unit]:
         """The complete sources that have no predictions yet."""
@@ -60,9 +59,13 @@ class PredictionRun:
 
     def load(self) -> None:
         """Read the current model once, so that one version labels all of a run's files."""
-        self.model = read_model(self.config.model.output)
+        settings = self._settings
+        address, version = pinned(self.config.model.output, settings.model_version)
+        self.model = read_model(address)
+        self._extras = Extras(settings.proba, settings.top_k, settings.interval_coverage, version)
         if not self.model.task.supervised:
             raise InputError("the current model is a dictionary and has no classes to predict")
+        check_extras(self.model, self._extras)
 
     def predict(self, unit: Unit) -> None:
         """Write one source's predictions. A bad source is reported and stops no other."""
@@ -71,13 +74,16 @@ class PredictionRun:
         executor = self.cluster.workers(*([] if unit.files else [Store.open(unit.name)]))
         options = replace(settings.source.options, labels=None)
         try:
-            count = write_predictions(
-                self.model, unit.name, target.url, executor, options, settings.proba, settings.top_k
-            )
+            scored = write_predictions(self.model, unit.name, target.url, executor, options, self._extras)
         except InputError as error:
             self._warn(str(error) if shown(unit.name) in str(error) else f"{shown(unit.name)}: {error}")
         else:
-            self.written.append({"source": shown(unit.name), "output": shown(target.url), "n_samples": count})
+            self.written.append(
+                {"source": shown(unit.name), "output": shown(target.url), "n_samples": scored.n_rows}
+            )
+            gate = self.config.gate
+            if drift := self.model.drift(scored.counts, gate.drift_limit, gate.drift_ignore):
+                self._warn(f"{shown(unit.name)} shows {drift}")
 
     def _target(self, unit: Unit) -> Location:
         """The output keeps the source's path below the pattern's folder, so that no two names collide."""
@@ -88,7 +94,9 @@ class PredictionRun:
         )
         while not unit.name.startswith(root.rstrip("/") + "/"):
             root = posixpath.dirname(root)
-        return locate(self._settings.output) / (unit.name[len(root) :].lstrip("/") + SUFFIX)
+        return locate(self._settings.output) / (
+            unit.name[len(root) :].lstrip("/") + f".predictions.{self._settings.format}"
+        )
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -1,7 +1,7 @@
 """The stages of a training run, in order. Each may be repeated after a failure, and none needs Prefect."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from rvfldl_dask._data.sources import Source
@@ -16,7 +16,7 @@ from rvfldl_dask._pipeline import batch_check, planning
 from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals
 from rvfldl_dask._pipeline.comparison import compare_on_files, compare_on_split
 from rvfldl_dask._pipeline.config import Config
-from rvfldl_dask._pipeline.gate import Comparison, Decision, decide
+from rvfldl_dask._pipeline.gate import Comparison, Decision, Suspect, decide
 from rvfldl_dask._pipeline.outcome import Outcome
 from rvfldl_dask._pipeline.published import RegistryState, is_superseded
 from rvfldl_dask._pipeline.scrubbing import recorded_config
@@ -98,6 +98,16 @@ class TrainingRun:
         self._store, self.outcome.set_aside = store.select(set(sources) - set(aside)), aside
         return verdicts
 
+    def watch_drift(self) -> None:
+        """Compare each batch that this run added and kept with the current model's training rows."""
+        current, store, gate = self._versions.current, self._store, self.config.gate
+        if current is None or current.model.schema.mismatch(Source.of_store(store).schema):
+            return
+        for batch in (batch for batch in store.batches if batch.number in self.outcome.ingested):
+            counts = current.model.count(Source.of_store(store.select([batch.number])), self.cluster.here())
+            if drift := current.model.drift(counts, gate.drift_limit, gate.drift_ignore):
+                self._warn(f"Batch {batch.number} ({shown(batch.source)}) shows {drift}")
+
     def plan(self, retrain: bool = False) -> planning.RunPlan:
         plan = planning.plan(self.config, self._store, self._versions, self._started, retrain)
         current = self._versions.current
@@ -137,7 +147,13 @@ class TrainingRun:
         return Comparison(None, held_out=model.record.skill)
 
     def gate(self, comparison: Comparison) -> Decision:
-        decision = decide(comparison, self.config.gate)
+        decision, current, store = decide(comparison, self.config.gate), self._versions.current, self._store
+        if not decision.passed and current is not None:
+            sources = {batch.number: shown(batch.source) for batch in store.batches}
+            found = batch_check.suspects(store, current, self.cluster.workers(store))
+            decision = replace(
+                decision, suspects=tuple(Suspect(n, sources[n], scores) for n, scores in found)
+            )
         self.outcome.gate, self.outcome.validation = decision, comparison.new
         return decision
 

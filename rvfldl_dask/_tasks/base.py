@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 from rvfldl_dask._data.blocks import Block
@@ -10,6 +10,8 @@ from rvfldl_dask._data.sampling import Extremes, SampledRows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._stored import Array, from_values, plain, stored
+
+UNPRINTED = {"printed": False}  # marks a field of scores that is left out of their JSON
 
 
 class Predictor(Protocol):
@@ -30,6 +32,8 @@ class Predictor(Protocol):
 class Tolerances(Protocol):
     """The keys of a config's [gate] table."""
 
+    metric_drop: float | None
+    batch_metric_drop: float
     accuracy_drop: float
     class_drop: float
     slack_rows: int
@@ -38,6 +42,12 @@ class Tolerances(Protocol):
     batch_rmse_rise: float
     batch_accuracy_drop: float
     batch_psnr_drop: float
+
+    @property
+    def metric(self) -> str: ...
+
+    @property
+    def batch_metric(self) -> str: ...
 
 
 @stored("skill")
@@ -71,14 +81,14 @@ class Scores(ABC):
     """A model's scores on some rows. `rvfldl evaluate --json` prints the fields."""
 
     n_samples: int
-    skill: Skill | None = field(default=None, kw_only=True)
+    skill: Skill | None = field(default=None, kw_only=True, metadata=UNPRINTED)
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         return from_values(cls, values)
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in plain(self).items() if name != "skill"}
+        return {own.name: plain(getattr(self, own.name)) for own in fields(self) if own.metadata != UNPRINTED}
 
     @property
     @abstractmethod
@@ -101,6 +111,15 @@ class Scores(ABC):
     @abstractmethod
     def losses(self, current: Self, tolerances: Tolerances) -> Iterator[str]:
         """Each tolerance that is broken by falling from the current model's scores on the same rows."""
+
+
+@dataclass(frozen=True)
+class Usual:
+    """How a model does on sound rows: its validation scores, and its score and skill on held-out rows."""
+
+    validated: Any = None
+    held_out: float | None = None
+    skill: Skill | None = None
 
 
 class Task(ABC):
@@ -178,18 +197,32 @@ class Task(ABC):
         """With what turns outputs into probabilities or intervals, found on held-out rows."""
         return self
 
+    def facts(self) -> dict[str, Any]:
+        """What a model's summary says of it."""
+        return {}
+
+    def unmet_goal(self, scored: Block) -> str | None:
+        """A warning, if what the user asked of the calibration cannot be had on these held-out rows."""
+        return None
+
     def skill(self, scored: Block) -> Skill | None:
         return None
+
+    def outcomes(self, outputs: Array) -> Array:
+        """What is predicted, as a matrix whose columns are watched for drift."""
+        return outputs.reshape(len(outputs), -1)
 
     @abstractmethod
     def evaluate(self, predictor: Predictor, source: Source, executor: Executor, lenient: bool) -> Scores:
         """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""
 
     @abstractmethod
-    def judge_batch(
-        self, found: Any, validated: Any, held_out: float | None, tolerances: Tolerances
-    ) -> BatchVerdict:
-        """Hold the scores on an arriving batch against the model's validation scores and held-out score."""
+    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+        """Hold the scores on an arriving batch against the usual ones."""
+
+    def suspicion(self, found: Any) -> float:
+        """Ranks batches by their scores, with the likeliest to harm a model highest."""
+        return -found.figure if self.higher_is_better else found.figure
 
     def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
         """Hold each batch's scores against those of the others."""

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from rvfldl_dask._errors import InputError
+from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers.arrays import read_arrays
 from rvfldl_dask.storage._readers.cells import cell_type
 from rvfldl_dask.storage._readers.files import error_context, shown
@@ -15,6 +16,7 @@ from rvfldl_dask.storage._readers.label_files import by_columns, open_labels, wi
 from rvfldl_dask.storage._readers.libsvm import read_libsvm, shared_options
 from rvfldl_dask.storage._readers.listing import Unit, partitions_of
 from rvfldl_dask.storage._readers.options import ReadOptions
+from rvfldl_dask.storage._readers.screening import ScreenedPart
 from rvfldl_dask.storage._readers.stored import Container
 from rvfldl_dask.storage._readers.tables import TableFile, read_table, with_partitions
 from rvfldl_dask.storage._readers.text import TextFile
@@ -68,8 +70,22 @@ def _read(unit: Unit, levels: Levels, options: ReadOptions, expected: Expected) 
         return with_labels(reading, y, options, expected)
 
 
+def _partly_labelled(reading: Reading, value: str, expected: Expected) -> Reading:
+    """A file without any labels counts as unlabelled rows of a classification."""
+    if "regression" in (reading.task, expected.task):
+        raise InputError(f"{reading.name}: --unlabelled-value is for classes, and these are numeric targets")
+    if not all(isinstance(part, ScreenedPart) for part in reading.parts):
+        raise InputError(f"{reading.name}: --unlabelled-value needs the labels in the same file as the rows")
+    parts = tuple(
+        replace(part, unlabelled_value=value) for part in cast(Sequence[ScreenedPart], reading.parts)
+    )
+    return replace(reading, parts=parts, task="classification", labels_from=reading.labels_from or "nowhere")
+
+
 def _open(levels: Levels, options: ReadOptions, expected: Expected, unit: Unit) -> Reading:
     reading = _read(unit, levels, options, expected)
+    if options.unlabelled_value is not None and expected.labels == "read":
+        reading = _partly_labelled(reading, label_text(options.unlabelled_value), expected)
     unmet = (options.id_columns and not reading.id_columns) or (
         options.categorical and not reading.column_kinds
     )

@@ -37,6 +37,7 @@ class ReadOptions:
     id_columns : columns that are no features, and are kept as they are to go with the predictions
     categorical : columns that are categories, whatever they look like
     day_first : whether 01/02/2024 is in February
+    unlabelled_value : keep the rows that have this label, or none, as rows without a label
     """
 
     labels: str | None = None
@@ -60,6 +61,7 @@ class ReadOptions:
     id_columns: tuple[str | int, ...] = ()
     categorical: tuple[str | int, ...] = ()
     day_first: bool | None = None
+    unlabelled_value: str | int | None = None
 
     def __post_init__(self) -> None:
         self._check_choices()

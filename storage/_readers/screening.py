@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask.storage._columns import as_numpy, whole
+from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._readers.files import error_context
-from rvfldl_dask.storage._readers.labels import MISSING_LABEL, LabelPlan, LabelWatch
+from rvfldl_dask.storage._readers.labels import MISSING_LABEL, LabelPlan, LabelWatch, from_texts
 from rvfldl_dask.storage._readers.types import Array, Skipped, Table
 
 
@@ -36,7 +37,10 @@ def numbered(name: str, first: int) -> Callable[[int, bool], str]:
 
 @dataclass(frozen=True)
 class ScreenedPart:
-    """Turns a reader's blocks into tables. `titles` name the features; `narrow` is for numbers from text."""
+    """Turns a reader's blocks into tables. `titles` name the features; `narrow` is for numbers from text.
+
+    With an `unlabelled_value`, that label and a missing one are masked, and their rows are kept.
+    """
 
     blocks: Callable[[], Iterator[RawBlock]]
     name: str
@@ -44,6 +48,7 @@ class ScreenedPart:
     labels: LabelPlan
     titles: Sequence[str | int] | None = None
     narrow: bool = False
+    unlabelled_value: str | None = None
 
     def tables(self) -> Iterator[Table]:
         watch, dtype = LabelWatch(self.labels, self.name), np.dtype(np.uint8)
@@ -51,6 +56,10 @@ class ScreenedPart:
             for block in self.blocks():
                 labels, unusable = (None, {}) if block.labels is None else self.labels.decode(block.labels)
                 faults = unusable | self._not_finite(block.features) | block.faults
+                if self.unlabelled_value is not None:
+                    absent = [row for row, fault in faults.items() if fault == MISSING_LABEL]
+                    labels = self._masked(labels, absent, block.features.shape[0])
+                    faults = {row: fault for row, fault in faults.items() if fault != MISSING_LABEL}
                 bad = sorted(faults)
                 skipped = tuple(self._skip(block, row, faults[row], row - n) for n, row in enumerate(bad))
                 kept = np.delete(np.arange(block.features.shape[0]), bad) if bad else None
@@ -60,7 +69,27 @@ class ScreenedPart:
                 if isinstance(features, np.ndarray):
                     features = np.ascontiguousarray(_narrowest(features, dtype) if self.narrow else features)
                     dtype = features.dtype
-                yield Table(features, watch.see(labels), names, skipped, ids)
+                yield Table(features, self._watched(labels, watch), names, skipped, ids)
+
+    def _masked(self, labels: Array | None, absent: list[int], n_rows: int) -> Array:
+        if labels is None:
+            return np.ma.masked_all(n_rows, np.int64)
+        distinct, places = np.unique(labels, return_inverse=True)
+        spellings = self.unlabelled_value, f"{self.unlabelled_value}.0"
+        mask = np.array([label_text(label) in spellings for label in distinct.tolist()], bool)[places]
+        mask[absent] = True
+        return np.ma.array(labels, mask=mask)
+
+    def _watched(self, labels: Any, watch: LabelWatch) -> Any:
+        if not np.ma.isMaskedArray(labels):
+            return watch.see(labels)
+        known = labels.compressed()
+        if known.dtype.kind == "U" and self.narrow:  # a "?" among them has kept whole numbers as text
+            known = from_texts(known.tolist())
+        known = watch.see(known)
+        found = np.ma.array(np.zeros(len(labels), known.dtype), mask=np.ma.getmaskarray(labels))
+        found[~found.mask] = known
+        return found
 
     def _skip(self, block: RawBlock, row: int, fault: str, position: int) -> Skipped:
         if self.on_error == "stop" or (self.on_error is None and fault != MISSING_LABEL):

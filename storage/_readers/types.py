@@ -79,7 +79,7 @@ class Table:
         Otherwise an Arrow table whose columns are as `_columns.conform` gives them.
     labels : (n,) array of bool, integers, floats or str, or None. Text gives integers when all of the
         table's labels are plain whole numbers, so labels of different tables are matched by their text.
-        For regression, (n, n_targets) of float64.
+        For regression, (n, n_targets) of float64. Where some rows have no label, it is a masked array.
     names : (n,) array of str, the files that the rows come from, or None
     skipped : the rows that were set aside
     ids : the ID columns as the source gives them, or None

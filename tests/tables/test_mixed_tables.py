@@ -15,7 +15,7 @@ NOISE = 0.3
 
 
 def orders(n_rows, seed=0):
-    """The target follows the colour, the hour, and the size or its absence. `dummy` and `ticket` are noise."""
+    """The target follows the colour, the hour, and the size or its gap. `dummy` and `ticket` are noise."""
     rng = np.random.default_rng(seed)
     colour, size, hours = (
         rng.integers(3, size=n_rows),
@@ -48,7 +48,7 @@ def regressor():
 def test_categories_gaps_and_hours_are_learned(regressor):
     frame, y = orders(2000, 1)
     assert rmse(regressor, frame, y) < 1.6 * NOISE
-    low, high = np.moveaxis(np.asarray(regressor.predict_interval(frame)), *([-1, 0]))
+    low, high = regressor.predict_interval(frame)
     assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.95
 
 

@@ -14,21 +14,34 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, tree_sum
 from rvfldl_dask._stored import Array, plain, stored
-from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Skill, Task, Tolerances
+from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Skill, Task, Tolerances, Usual
 from rvfldl_dask._tasks.classification import batch_check
 from rvfldl_dask._tasks.classification.calibration import fit_temperature, log_loss, probabilities
-from rvfldl_dask._tasks.classification.scores import ClassificationScores, Tally
+from rvfldl_dask._tasks.classification.scores import ClassificationScores, rare_among
+from rvfldl_dask._tasks.classification.tally import Tally
+from rvfldl_dask._tasks.classification.threshold import choose_threshold
 from rvfldl_dask.storage._labels import label_text
 
 
 @stored("classification")
 @dataclass(frozen=True)
 class Classification(Task):
-    """The sorted `classes`, their `weights`, and the `temperature` of the scores' softmax."""
+    """The sorted `classes`, their `weights`, and the `temperature` of the scores' softmax.
+
+    Attributes
+    ----------
+    shares : each class's share of the held-out rows
+    positive : of two classes, the one that is predicted from the probability `threshold` on, if that is set
+    goal : what the threshold is chosen for, unless it was given
+    """
 
     classes: Array
     weights: Array
     temperature: float = 1.0
+    shares: Array | None = None
+    positive: int = 1
+    threshold: float | None = None
+    goal: str | None = None
 
     name, noun = "classification", "a classifier"
     metric = held_out_metric = "accuracy"
@@ -49,14 +62,22 @@ class Classification(Task):
         weights = class_weights(params["class_weight"], source.classes, sampled.class_totals)
         if not sampled.class_totals @ weights:
             raise InputError("no rows are left to learn from: the class weights are zero for all of them")
-        return cls(source.classes, weights)
+        first_is_rare = 2 * sampled.class_totals[0] < sampled.class_totals[1]
+        return cls(source.classes, weights, positive=int(not first_is_rare))._with_threshold(params)
+
+    def _with_threshold(self, params: Mapping[str, Any]) -> Self:
+        if (wanted := params.get("threshold")) is not None and len(self.classes) != 2:
+            raise InputError(f"a threshold needs two classes, and the data has {len(self.classes)}")
+        goal, threshold = (wanted, None) if isinstance(wanted, str) else (None, wanted)
+        return replace(self, goal=goal, threshold=threshold)
 
     def resume(self, source: Source, forget: bool, params: Mapping[str, Any]) -> tuple[Self, Source]:
         assert source.classes is not None
         classes = source.classes if forget else united(self.classes, source.classes)
         weights, known = named_weights(params["class_weight"], classes), positions(classes, self.classes)
         weights[known >= 0] = self.weights[known[known >= 0]]
-        return replace(self, classes=classes, weights=weights), replace(source, classes=classes)
+        task = replace(self, classes=classes, weights=weights)._with_threshold(params)
+        return task, replace(source, classes=classes)
 
     def require_unchanged(self, before: Mapping[str, Any], params: Mapping[str, Any]) -> None:
         was, now = before["class_weight"], params["class_weight"]
@@ -94,17 +115,47 @@ class Classification(Task):
         return log_loss(scored.X, labels, scored.weights) if scored.weights.any() else None
 
     def score(self, scored: Block) -> float:
-        return float(np.average(scored.X.argmax(axis=1) == scored.labels, weights=scored.weights))
+        return float(np.average(self.decide(scored.X) == scored.labels, weights=scored.weights))
 
     def calibrated(self, scored: Block) -> Self:
-        weighted = self.weighted(scored)
-        return replace(self, temperature=fit_temperature(weighted if weighted.weights.any() else scored))
+        weighted, totals = (
+            self.weighted(scored),
+            np.bincount(scored.class_indices, scored.weights, self.n_outputs),
+        )
+        temperature = fit_temperature(weighted if weighted.weights.any() else scored)
+        task = replace(self, temperature=temperature, shares=totals / totals.sum())
+        return task if self.goal is None else replace(task, threshold=task._for_goal(scored)[0])
+
+    def _for_goal(self, scored: Block) -> tuple[float, str | None]:
+        assert self.goal is not None
+        chances = probabilities(scored.X, self.temperature)[:, self.positive]
+        return choose_threshold(self.goal, chances, scored.class_indices == self.positive, scored.weights)
+
+    def facts(self) -> dict[str, Any]:
+        return (
+            {}
+            if self.threshold is None
+            else {"threshold": self.threshold, "positive_class": self.classes[self.positive]}
+        )
+
+    def unmet_goal(self, scored: Block) -> str | None:
+        return self.goal and self._for_goal(scored)[1]
 
     def skill(self, scored: Block) -> Skill | None:
-        return Tally.of(scored, self.temperature).skill()
+        return self._tally_of(scored).skill()
+
+    def decide(self, scores: Array) -> Array:
+        """The index of the class that each row is given."""
+        if self.threshold is None:
+            return scores.argmax(axis=1)
+        is_positive = probabilities(scores, self.temperature)[:, self.positive] >= self.threshold
+        return np.where(is_positive, self.positive, 1 - self.positive)
+
+    def outcomes(self, outputs: Array) -> Array:
+        return self.decide(outputs)[:, None]
 
     def predictions(self, predictor: Predictor, X: Array) -> Array:
-        return self.classes[predictor.scores(X).argmax(axis=1)]
+        return self.classes[self.decide(predictor.scores(X))]
 
     def probabilities(self, predictor: Predictor, X: Array) -> Array:
         return probabilities(predictor.scores(X), self.temperature)
@@ -129,17 +180,32 @@ class Classification(Task):
         blocks = (
             part for block in partition.blocks() for part in block.split(block_rows(8 * self.n_outputs))
         )
-        tallies = (Tally.of(replace(b, X=predictor.scores(b.X)), self.temperature) for b in blocks)
+        tallies = (self._tally_of(replace(b, X=predictor.scores(b.X))) for b in blocks)
         return sum(tallies, Tally.none(self.n_outputs))
 
-    def judge_batch(
-        self, found: Any, validated: Any, held_out: float | None, tolerances: Tolerances
-    ) -> BatchVerdict:
-        if (accuracy := held_out or (validated and validated.accuracy)) is None:
+    def _tally_of(self, scored: Block) -> Tally:
+        return Tally.of(scored, self.decide(scored.X), self.temperature, self.weights)
+
+    def _usual_shares(self, usual: Usual) -> dict[str, float]:
+        if self.shares is not None:
+            return dict(zip(map(str, self.classes.tolist()), self.shares.tolist(), strict=True))
+        sizes = usual.validated.sizes if usual.validated else {}
+        return {label: size / usual.validated.n_samples for label, size in sizes.items()}
+
+    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+        validated = usual.validated
+        if (accuracy := usual.held_out or (validated and validated.accuracy)) is None:
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
-        baseline = batch_check.Baseline(accuracy, validated.recalls() if validated else {})
-        return baseline.judge(found.recalls(), tolerances.batch_accuracy_drop)
+        auc = (usual.skill.value + 1) / 2 if usual.skill else validated and validated.roc_auc
+        recalls = validated.recalls() if validated else {}
+        return batch_check.Baseline(accuracy, recalls, auc, self._usual_shares(usual)).judge(
+            found, tolerances
+        )
 
     def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
-        recalls = {number: scores.recalls() for number, scores in found.items()}
-        return dict(batch_check.against_each_other(recalls, tolerances.batch_accuracy_drop))
+        return dict(batch_check.against_each_other(found, self._usual_shares(Usual()), tolerances))
+
+    def suspicion(self, found: Any) -> float:
+        if not rare_among(self._usual_shares(Usual())):
+            return -found.figure
+        return -(found.roc_auc or 0.0)  # a batch of one class has none

@@ -12,7 +12,7 @@ from rvfldl_dask._data.sampling import SampledRows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Task, Tolerances
+from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Task, Tolerances, Usual
 from rvfldl_dask._tasks.reconstruction.scores import (
     LOSSLESS_PSNR,
     ReconstructionScores,
@@ -60,10 +60,8 @@ class Reconstruction(Task):
     def evaluate(self, predictor: Predictor, source: Source, executor: Executor, lenient: bool) -> Scores:
         return score_reconstructions(predictor, source, executor)
 
-    def judge_batch(
-        self, found: Any, validated: Any, held_out: float | None, tolerances: Tolerances
-    ) -> BatchVerdict:
-        if validated is None:
+    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+        if (validated := usual.validated) is None:
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
         if found.n_samples < _FEWEST_BATCH_ROWS:
             return BatchVerdict("unchecked", f"too few rows to judge: {found.n_samples}")

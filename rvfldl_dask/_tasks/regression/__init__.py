@@ -14,7 +14,7 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, tree_sum
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Skill, Task, Tolerances
+from rvfldl_dask._tasks.base import BatchVerdict, Predictor, Scores, Skill, Task, Tolerances, Usual
 from rvfldl_dask._tasks.regression.scores import ErrorSums, RegressionScores, judge_errors
 
 _CLIP = 10.0  # in widths of a target's range
@@ -53,7 +53,7 @@ class Regression(Task):
         # Whole numbers that were stored as classes.
         schema = replace(source.schema, target_names=(source.schema.label_column or "y",))
         as_numbers = partial(Block.relabelled, positions=source.classes.astype(np.float64)[:, None])
-        return source.mapped(as_numbers, classes=None, schema=schema, read_classes=source.classes)
+        return source.labelled().mapped(as_numbers, classes=None, schema=schema, read_classes=source.classes)
 
     @classmethod
     def start(cls, source: Source, sampled: SampledRows, params: Mapping[str, Any]) -> Self:
@@ -127,6 +127,9 @@ class Regression(Task):
         """Of shape (n, targets)."""
         return self.unscaled(predictor.scores(X))
 
+    def outcomes(self, outputs: Array) -> Array:
+        return self.unscaled(outputs)
+
     def margins(self, coverage: float) -> Array:
         """What to add to a prediction for the two ends of its interval, of shape (2, targets)."""
         if not 0 < coverage < 1:
@@ -149,21 +152,18 @@ class Regression(Task):
         none = np.zeros((0, self.n_outputs))
         return sum(parts, ErrorSums.of(none, none, np.zeros(0)))
 
-    def judge_batch(
-        self, found: Any, validated: Any, held_out: float | None, tolerances: Tolerances
-    ) -> BatchVerdict:
-        usual = max(held_out or 0.0, (validated and validated.rmse) or 0.0)
-        if not usual:
+    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+        if not (rmse := max(usual.held_out or 0.0, (usual.validated and usual.validated.rmse) or 0.0)):
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
-        return judge_errors(
-            found,
-            max(usual, 0.05 * float(np.linalg.norm(self.scale)) / self.n_outputs),
-            tolerances.batch_rmse_rise,
-        )
+        floor = 0.05 * float(np.linalg.norm(self.scale)) / self.n_outputs
+        return judge_errors(found, max(rmse, floor), tolerances.batch_rmse_rise)
 
     def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
         """Against the batch that holds the median row, as a bad one would spoil a mean."""
         ranked = sorted((scores.figure, scores.n_samples) for scores in found.values() if scores.n_samples)
         rows = np.cumsum([n_rows for _, n_rows in ranked])
         usual = ranked[int(np.searchsorted(rows, rows[-1] / 2))][0] if ranked else None
-        return {number: self.judge_batch(scores, None, usual, tolerances) for number, scores in found.items()}
+        return {
+            number: self.judge_batch(scores, Usual(held_out=usual), tolerances)
+            for number, scores in found.items()
+        }

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rvfldl_dask._stored import Array, from_values
-from rvfldl_dask._tasks.base import BatchVerdict, Scores, Skill, Tolerances
+from rvfldl_dask._tasks.base import UNPRINTED, BatchVerdict, Scores, Skill, Tolerances
 
 _FEWEST_BATCH_ROWS = 10
 
@@ -32,14 +32,11 @@ class RegressionScores(Scores):
     mae: float | None = None
     r2: float | None = None
     per_target: Sequence[TargetScore] = ()
-    mse_error: float = field(default=0.0, kw_only=True)
+    mse_error: float = field(default=0.0, kw_only=True, metadata=UNPRINTED)
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         return from_values(cls, values, per_target=[TargetScore(**entry) for entry in values["per_target"]])
-
-    def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in super().as_json().items() if name != "mse_error"}
 
     @property
     def figure(self) -> float:

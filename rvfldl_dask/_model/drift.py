@@ -1,0 +1,176 @@
+"""Compare new rows with the training rows, column by column and in what is predicted for them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sources import Schema
+from rvfldl_dask._stored import Array, stored
+from rvfldl_dask.storage._labels import label_text
+
+DRIFT_LIMIT = 0.2
+_FALSE_ALARM = 1e-4
+_DECILES = np.arange(1, 10) / 10
+_N_CUTS = 2 * len(_DECILES)
+_N_BINS = _N_CUTS + 2  # the last is for gaps
+_MOST_COLUMNS, _MOST_NAMED, SAMPLE_ROWS = 1000, 8, 5000
+
+
+@stored("histograms")
+@dataclass(frozen=True)
+class Histograms:
+    """`counts` has the shape (columns, bins), and rests on about `n_sampled` rows.
+
+    A number's `cuts` lie just below and at its deciles, so a common value has a bin of its own. A category's
+    are its commonest keys. Times always move on, so only their gaps count.
+    """
+
+    cuts: Array
+    is_category: Array
+    counts: Array
+    n_sampled: float = 0.0
+
+    @classmethod
+    def for_columns(cls, X: Array, kinds: Array) -> "Histograms":
+        cuts = np.full((X.shape[1], _N_CUTS), np.inf)
+        for own, column, kind in zip(cuts, X.T, kinds, strict=True):
+            values = column[~np.isnan(column)]
+            if kind == "category":
+                keys, counts = np.unique(values, return_counts=True)
+                own[: len(keys)] = np.sort(keys[np.argsort(-counts, kind="stable")[:_N_CUTS]])
+            elif kind == "number" and len(values):
+                deciles = np.sort(_rounded(values))[(_DECILES * len(values)).astype(np.intp)]
+                own[:] = np.sort([*deciles, *np.nextafter(deciles, -np.inf)])
+        return cls(cuts, kinds == "category", np.zeros((len(cuts), _N_BINS)))
+
+    def count(self, X: Array, weights: Array | None = None) -> Array:
+        counts = np.zeros_like(self.counts)
+        for own, column, cuts, is_category in zip(counts, X.T, self.cuts, self.is_category, strict=True):
+            bins = np.searchsorted(cuts, column if is_category else _rounded(column))
+            if is_category:
+                bins[cuts[bins.clip(max=_N_CUTS - 1)] != column] = _N_CUTS
+            own[:] = np.bincount(np.where(np.isnan(column), _N_BINS - 1, bins), weights, _N_BINS)
+        return counts
+
+    def including(self, rows: Block, n_rows: int, whole: bool, keep: float = 1.0) -> "Histograms":
+        """With a weighted sample of `n_rows` more rows, or the `whole` of them; the earlier ones times `keep`."""
+        if not (total := rows.weights.sum()):
+            return self
+        shares = rows.weights / total
+        counts = keep * self.counts + n_rows * self.count(rows.X, shares)
+        n_sampled = n_rows if whole else 1 / float(shares @ shares)
+        return replace(self, counts=counts, n_sampled=keep * self.n_sampled + n_sampled)
+
+    def shifts(self, counts: Array) -> Array:
+        """For each column, 4 sum (sqrt p - sqrt q)^2, less what chance explains.
+
+        For small shifts this is the population stability index, and unlike that it bears empty bins.
+        """
+        usual, found = (own / own[0].sum() for own in (self.counts, counts))
+        freedom = np.maximum((usual + found > 0).sum(axis=1) - 1, 1)
+        chance = (
+            1.5 * chdtri(freedom, _FALSE_ALARM / len(counts)) * (1 / self.n_sampled + 1 / counts[0].sum())
+        )
+        return 4 * np.square(np.sqrt(usual) - np.sqrt(found)).sum(axis=1) - chance
+
+
+def _rounded(values: Array) -> Array:
+    """In float32, so that 0.1 falls in the same bin whichever type it was saved in."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+@stored("profile")
+@dataclass(frozen=True)
+class Profile:
+    """What the training rows' columns, and the predictions for held-out rows, look like."""
+
+    columns: Histograms | None = None
+    outcomes: Histograms | None = None
+
+    @classmethod
+    def of(cls, schema: Schema, sampled: SampledRows) -> "Profile":
+        """Images and very wide rows are watched through their predictions alone."""
+        if schema.image_shape is not None or schema.n_features > _MOST_COLUMNS:
+            return cls()
+        columns = Histograms.for_columns(sampled.sample.rows.X[:SAMPLE_ROWS], schema.kinds)
+        return cls(columns).including(sampled, 0.0)
+
+    def including(self, sampled: SampledRows, keep: float) -> "Profile":
+        rows = sampled.sample.rows[:SAMPLE_ROWS]
+        if self.columns is None or not len(rows):
+            return self
+        if len(rows) < sampled.n_rows:  # a sample may favour the rare classes
+            labels = rows.class_indices
+            found = np.bincount(labels, rows.weights)[labels]
+            rows = rows.weighted(sampled.class_totals[labels] / found)
+        whole = len(rows) == len(sampled.sample) < sampled.sample.size
+        return replace(self, columns=self.columns.including(rows, sampled.n_rows, whole, keep))
+
+    def predicting(self, outcomes: Block, are_classes: bool) -> "Profile":
+        kinds = np.full(outcomes.X.shape[1], "category" if are_classes else "number")
+        histograms = Histograms.for_columns(outcomes.X, kinds).including(outcomes, len(outcomes), False)
+        return replace(self, outcomes=histograms)
+
+    def count(self, X: Array, outcomes: Array, weights: Array | None = None) -> "Counts":
+        columns, predicted = (
+            np.zeros((0, _N_BINS)) if own is None else own.count(rows, weights)
+            for own, rows in ((self.columns, X), (self.outcomes, outcomes))
+        )
+        return Counts(columns, predicted)
+
+    def drift(
+        self, counts: "Counts", schema: Schema, classes: Array | None, limit: float, ignored: Collection[str]
+    ) -> str | None:
+        """How the counted rows differ from the training rows, if they do."""
+        found = []
+        if self.columns is not None and counts.columns.any():
+            shifts, names = (
+                self.columns.shifts(counts.columns),
+                schema.feature_names or range(schema.n_features),
+            )
+            moved = [
+                names[at]
+                for at in np.argsort(-shifts)
+                if shifts[at] > limit and str(names[at]) not in ignored
+            ]
+            if moved:
+                more = f" and {len(moved) - _MOST_NAMED} more" * (len(moved) > _MOST_NAMED)
+                found.append(
+                    f"in the column{'s' * bool(moved[1:])} {', '.join(map(repr, moved[:_MOST_NAMED]))}{more}"
+                )
+        if self.outcomes is not None and counts.outcomes.any():
+            shifts = self.outcomes.shifts(counts.outcomes)
+            if shifts.max() > limit:
+                found.append(
+                    f"in the predictions ({_moved(self.outcomes, counts.outcomes, shifts.argmax(), classes)})"
+                )
+        return f"drift from the training rows {', and '.join(found)}" if found else None
+
+
+def _moved(usual: Histograms, counts: Array, column: np.intp, classes: Array | None) -> str:
+    before, after = (own[column] / own[column].sum() for own in (usual.counts, counts))
+    cuts = usual.cuts[column]
+    if classes is None:
+        before, after = (1 - shares.cumsum()[:_N_CUTS] for shares in (before, after))
+        at = np.abs(after - before).argmax()
+        what = f"above {cuts[at]:.6g}"
+    else:
+        at = (after - before).argmax()
+        what = repr(label_text(classes[int(cuts[at])])) if at < _N_CUTS else "of rarely predicted classes"
+    return f"{after[at]:.1%} are {what}, where {before[at]:.1%} is usual"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Rows in the bins of a profile."""
+
+    columns: Array
+    outcomes: Array
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.columns + other.columns, self.outcomes + other.outcomes)
