@@ -60,6 +60,10 @@ class Sample:
         firsts = np.unique(self.hashes, return_index=True)[1]
         return self if len(firsts) == len(self) else self[firsts]
 
+    def cut(self, size: int) -> "Sample":
+        """As if it had been drawn with this smaller size."""
+        return _lowest([replace(self, size=size)])
+
     def balanced(self, n_rows: int, below: int = 2**64 - 1) -> "Sample":
         """The first rows, and the first `per_class` of each class, weighted down to its true share.
 

@@ -5,7 +5,7 @@ import numpy as np
 from rvfldl_dask._data.sampling import SampledRows
 from rvfldl_dask._method import Training
 from rvfldl_dask._tables.code import fit_code
-from rvfldl_dask._tables.feature_map import TableMap
+from rvfldl_dask._tables.feature_map import TableMap, hold_out
 from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_point_weight, merge_copies
 from rvfldl_dask._tables.settings import TableSettings, View, choose_views
 from rvfldl_dask._tables.tuning import split_copies, tune_members, tuning_rows
@@ -17,7 +17,8 @@ _LARGEST_HASH = 2**64 - 1
 def draw_table_map(training: Training, sampled: SampledRows, settings: TableSettings) -> TableMap:
     sample, limits = sampled.sample, settings.limits(training.source)
     unit_weight = mean_point_weight(sample, training.task)
-    points = merge_copies(sample[: limits.node_rows], Objective(training.task, unit_weight))
+    objective = Objective(training.task, unit_weight)
+    points = merge_copies(sample[: limits.node_rows], objective)
     n_distinct = count_distinct(sample.hashes)
     many_copies = len(sample) < sample.size and sampled.n_rows >= _MANY_COPIES * n_distinct
     copy_weight = n_distinct / sampled.n_rows if many_copies else None
@@ -27,12 +28,14 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     spared_share = min(len({v.part for v in views if v.name == own.name}) / own.n_parts for own in views)
     held_out_below = min(int(spared_share * 2**64), _LARGEST_HASH)
 
+    held_out, n_rows = hold_out(sample, training.task, limits, held_out_below), tuning_rows(len(code))
+
     def rows_for(view: View) -> Points:
-        if copy_weight is not None:  # a spared row would take all its copies along
-            return split_copies(points[: tuning_rows(len(code))], copy_weight, settings.seed)
-        spared = view.spares(points.hashes) & (np.arange(len(points)) < limits.held_out_rows)
-        kept = points if view.name == "even" or spared.all() else points[~spared]
-        return kept[: tuning_rows(len(code))]
+        # With many copies, a spared row would take them all along.
+        spared = view.spares(sample.hashes) & np.isin(sample.hashes, held_out.hashes)
+        kept = sample if copy_weight is not None or view.name == "even" or spared.all() else sample[~spared]
+        rows = merge_copies(kept.cut(n_rows) if len(kept) > n_rows else kept, objective)
+        return rows if copy_weight is None else split_copies(rows, copy_weight, settings.seed)
 
     members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
     dtype = settings.products(len(points))

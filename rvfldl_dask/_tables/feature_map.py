@@ -1,16 +1,18 @@
 """The table network's frozen feature map: all that is chosen on the first training's sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.sampling import Sample
 from rvfldl_dask._linalg.triangular import whiten_in_place
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.kernel import Metric
 from rvfldl_dask._tables.settings import TableLimits, View
+from rvfldl_dask._tasks.base import Task
 
 
 @stored("table-shared-nodes")
@@ -100,7 +102,13 @@ class TableMap:
             lambda part: member.positions(self.code.encode(part, self.dtype, True, member.local.stop)), X
         )
 
-    def n_held_out(self, hashes: Array) -> int:
-        """How many of these sorted hashes, from the first on, belong to held-out rows."""
-        below = int(np.searchsorted(hashes, np.uint64(self.held_out_below), side="right"))
-        return min(max(below, 1), self.limits.held_out_rows)
+    def held_out(self, sample: Sample, task: Task) -> Sample:
+        return hold_out(sample, task, self.limits, self.held_out_below)
+
+
+def hold_out(sample: Sample, task: Task, limits: TableLimits, below: int) -> Sample:
+    """The sample's first rows, and half of those that it has for a rare class. The other half can be nodes."""
+    if not (counts := task.weighted(sample.rows).weights > 0).all():
+        sample = sample[counts]
+    halved = replace(sample, per_class=sample.per_class // 2)
+    return halved.balanced(limits.held_out_rows, max(below, int(sample.hashes[0])))

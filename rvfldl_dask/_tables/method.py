@@ -68,9 +68,11 @@ class TableMethod(Method):
 
     def sampling(self, source: Source, state: TableState | None = None) -> tuple[RowHasher, SampleSize]:
         if state is not None:
-            return state.feature_map.hasher, SampleSize(state.sample.size)
+            return state.feature_map.hasher, SampleSize(state.sample.size, state.sample.per_class)
+        limits = self.settings.limits(source)
+        per_class = 2 * SampleSize.for_classes(limits.held_out_rows, source).per_class
         # In float32, times a minute apart would count as one row.
-        return RowHasher(self.settings.seed, exact=True), SampleSize(self.settings.limits(source).kept_rows)
+        return RowHasher(self.settings.seed, exact=True), SampleSize(limits.kept_rows, per_class)
 
     def start(self, training: Training, sampled: SampledRows) -> TableState:
         with training.stage("draw"):
@@ -113,11 +115,16 @@ class TableMethod(Method):
             trained = self._from_sums(training, state, sources, keep_sums=False)
         else:
             points = merge_copies(state.sample, Objective(training.task, feature_map.unit_weight))
+            held_out = feature_map.held_out(state.sample, training.task)
+            is_held_out = _among(points, held_out)
+            points, n_held_out = points[np.argsort(~is_held_out, kind="stable")], int(is_held_out.sum())
             cells = self._draw_cells(training, feature_map, points.X, limits.rows_per_cell(len(points)))
             with training.stage("solve"):
-                runs, n_held_out = share_runs(feature_map, cells), feature_map.n_held_out(points.hashes)
+                runs = share_runs(feature_map, cells)
                 solved = solve_from_rows(runs, points, n_held_out, self.settings.mu2, training.executor)
-            trained = self._blend(training, state, solved, points.X, points)
+            trained = self._blend(
+                training, feature_map, held_out, solved, points.X, points, points[:n_held_out]
+            )
         return replace(trained, state=state if self.settings.keep_sums else None)
 
     def _from_sums(
@@ -129,8 +136,7 @@ class TableMethod(Method):
             state.frozen or self._freeze(training, state),
             Objective(training.task, feature_map.unit_weight),
         )
-        size = feature_map.limits.held_out_rows
-        sample = replace(state.sample[np.arange(min(size, len(state.sample)))], size=size)
+        sample = state.sample.cut(feature_map.limits.held_out_rows)
         runs, centres = share_runs(feature_map, frozen.cells), Persisted(frozen.centres, "centres")
         with training.stage("sum"):
             cell_pass = CellPass(
@@ -138,12 +144,12 @@ class TableMethod(Method):
             )
             sums = cell_pass.run(sources, frozen.sums)
         with training.stage("solve"):
-            points = merge_copies(sample, objective)
-            held_out = points[: feature_map.n_held_out(points.hashes)]
-            solved = solve_from_sums(runs, centres, sums, held_out, self.settings.mu2, executor)
+            points, held_out = merge_copies(sample, objective), feature_map.held_out(sample, training.task)
+            scored = points[_among(points, held_out)]
+            solved = solve_from_sums(runs, centres, sums, scored, self.settings.mu2, executor)
             kept = replace(frozen, sums=fetched(sums, executor) if keep_sums else ())
         new = TableState(feature_map, sample, kept)
-        trained = self._blend(training, new, solved, frozen.centres, points)
+        trained = self._blend(training, feature_map, held_out, solved, frozen.centres, points, scored)
         is_frozen = state.frozen is not None or len(state.sample) >= state.sample.size
         return replace(
             trained,
@@ -152,11 +158,12 @@ class TableMethod(Method):
         )
 
     def _freeze(self, training: Training, state: TableState) -> FrozenCells:
-        """Cells whose nodes are the first rows that are not held out."""
+        """Cells whose nodes are the first rows that are not held out, and the first of each class."""
         feature_map, limits = state.feature_map, state.feature_map.limits
         distinct = state.sample.distinct()
-        n_held_out = min(feature_map.n_held_out(distinct.hashes), len(distinct) // 2)
-        centres = distinct.rows.X[n_held_out:][: limits.n_nodes].copy()
+        is_held_out = np.isin(distinct.hashes, feature_map.held_out(state.sample, training.task).hashes)
+        is_held_out &= is_held_out.cumsum() <= len(distinct) // 2
+        centres = distinct[~is_held_out].balanced(limits.n_nodes).rows.X.copy()
         return FrozenCells(centres, self._draw_cells(training, feature_map, centres, limits.nodes_per_cell))
 
     def _draw_cells(
@@ -184,16 +191,18 @@ class TableMethod(Method):
     def _blend(
         self,
         training: Training,
-        state: TableState,
+        feature_map: TableMap,
+        sample: Sample,
         solved: Sequence[SolvedRun],
         centres: Array,
         points: Points,
+        scored: Points,
     ) -> Trained:
-        feature_map, settings, task = state.feature_map, self.settings, training.task
+        """`sample` holds the held-out rows, and `scored` their points."""
+        settings, task = self.settings, training.task
         objective = Objective(task, feature_map.unit_weight)
         with training.stage("blend"):
-            scored = points[: feature_map.n_held_out(points.hashes)]
-            held_out = leave_one_out(state.sample, scored, solved, objective, feature_map.copy_weight)
+            held_out = leave_one_out(sample, scored, solved, objective, feature_map.copy_weight)
             shares, outputs = blend(
                 held_out, [own.view for own in feature_map.members[: len(solved)]], objective
             )
@@ -206,6 +215,10 @@ class TableMethod(Method):
             rows = held_out.scored(bend(outputs, knee))
             facts = table_facts(network, solved, held_out, task.score(rows), task, settings.n_folds)
             return Trained(network, task.calibrated(rows), facts, rows)
+
+
+def _among(points: Points, sample: Sample) -> Array:
+    return np.isin(points.hashes, sample.hashes)
 
 
 def _unnumbered(sample: Sample) -> Sample:

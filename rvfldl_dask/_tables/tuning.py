@@ -25,6 +25,7 @@ _MOST_MIXED = 64
 _POSITION_WIDTH = 32
 _FIRST_SHAPES = {"plain": 1.0, "binned": 4.0, "even": 4.0}
 _FREE_FROM_ROWS = 5000
+_LEAST_SHARE = 0.25  # of an even share of the draws, for each class
 
 
 def tuning_rows(n_entries: int) -> int:
@@ -71,6 +72,7 @@ class _Patches:
 
     rows: Patch
     rng: np.random.Generator
+    chances: Array | None
 
     def at(self, places: Array) -> Patch:
         return Patch(self.rows.codes[places], self.rows.targets[places], self.rows.weights[places])
@@ -79,7 +81,7 @@ class _Patches:
         """Rows from everywhere, which show the broad shape of the target."""
         n_rows = len(self.rows.codes)
         for _ in range(1 if n_rows <= 2 * _WIDE_PATCH else 2):
-            yield self.at(self.rng.choice(n_rows, min(n_rows, _WIDE_PATCH), replace=False))
+            yield self.at(self.rng.choice(n_rows, min(n_rows, _WIDE_PATCH), replace=False, p=self.chances))
 
 
 class _Neighbourhoods:
@@ -99,6 +101,16 @@ class _Neighbourhoods:
             distances = np.einsum("ij,ij->i", embedded, embedded) - 2 * embedded[middles] @ embedded.T
             self._ahead = list(np.sort(np.argpartition(distances, _NEAR_PATCH, axis=1)[:, :_NEAR_PATCH]))
         return (self._patches.at(self._ahead.pop()) for _ in range(self._per_step))
+
+
+def _chances(points: Points) -> Array | None:
+    """Each point's chance to be drawn, if some class is so rare that even chances would miss it."""
+    if not np.allclose(points.targets.sum(axis=1), 1) or points.targets.min() < 0:  # not classes
+        return None
+    classes = points.targets.argmax(axis=1)
+    sizes = np.bincount(classes)
+    boosts = (_LEAST_SHARE * len(points) / np.count_nonzero(sizes) / sizes[classes]).clip(min=1)
+    return boosts / boosts.sum() if boosts.max() > 1 else None
 
 
 def _learner(code: TableCode, view: str, n_rows: int) -> MetricLearner:
@@ -124,17 +136,23 @@ def _tune_view(
         rng, n_rows = np.random.default_rng(seed), len(points)
         codes = code.encode(points.X, np.float32, training=True)
         targets = points.targets - np.average(points.targets, axis=0, weights=points.weights)
-        patches = _Patches(Patch(codes, targets.astype(np.float32), points.weights.astype(np.float32)), rng)
+        rows, chances = (
+            Patch(codes, targets.astype(np.float32), points.weights.astype(np.float32)),
+            _chances(points),
+        )
+        patches = _Patches(rows, rng, chances)
         learner = _learner(code, view.name, n_rows)
         first = learner.first_guess(codes, _FIRST_SHAPES[view.name])
         found = learner.learn(first, patches.wide, _WIDE_STEPS)
         shared = [
-            place_nodes(learner.metric(found), codes[rng.choice(n_rows, n_shared, replace=n_rows < n_shared)])
+            place_nodes(
+                learner.metric(found), codes[rng.choice(n_rows, n_shared, n_rows < n_shared, chances)]
+            )
             for _ in range(n_runs)
         ]
         if n_rows > _WIDE_PATCH and not one_cell:
             # The cells fit what the shared nodes leave: finer detail, which may lie in other columns.
-            left = _Patches(replace(patches.rows, targets=_residuals(code, shared[0], patches.rows)), rng)
+            left = replace(patches, rows=replace(rows, targets=_residuals(code, shared[0], rows)))
             halfway = {"groups": found.groups / 2, "entries": found.entries / 2, "shape": first.shape}
             start = replace(found, scale=found.scale + 0.5, penalty=np.zeros(1), **halfway)
             found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS)
