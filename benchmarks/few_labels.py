@@ -1,4 +1,4 @@
-"""Ten labels per class, with and without the unlabelled rows, beside scikit-learn's two semi-supervised methods.
+"""Ten labels per class, with and without the unlabelled rows, beside scikit-learn's two methods.
 
 The peers get rows scaled to norm 1 in their 50 leading directions, which suits them better than pixels.
 """

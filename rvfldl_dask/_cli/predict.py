@@ -13,8 +13,9 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "predict",
         help="write a model's predictions as CSV or Parquet",
-        description="Write a row for each sample in order: its ID columns, then its class under `label` or its "
-        "number under `prediction`. Images also get the column `file`. Named columns are matched to the model's by name.",
+        description="Write a row for each sample in order: its ID columns, then its class under `label` "
+        "or its number under `prediction`. Images also get the column `file`. Named columns are matched "
+        "to the model's by name.",
     )
     parser.add_argument("model", metavar="MODEL", help="a model or registry")
     parser.add_argument("source", metavar="SOURCE", help="a store, or anything that `rvfldl ingest` reads")

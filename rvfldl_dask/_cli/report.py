@@ -13,8 +13,8 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser(
         "report",
         help="write an HTML page about a model",
-        description="Write one self-contained HTML page: the model's scores, its atoms, originals "
-        "beside reconstructions, the spread over runs and folds, and the penalty curve.",
+        description="Write one self-contained HTML page: the model's scores, its worst mistakes, "
+        "a table's columns or a dictionary's atoms, and how the training went.",
     )
     parser.add_argument("model", metavar="MODEL", help="a model or registry")
     parser.add_argument("source", metavar="STORE", help="a store, or anything that `rvfldl ingest` reads")

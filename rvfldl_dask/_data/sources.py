@@ -1,6 +1,6 @@
 """A source of rows: what its columns are, which batches it stands for, and how tasks get at it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,6 +15,8 @@ from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
 from rvfldl_dask._stored import Array, from_values, stored
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from rvfldl_dask.storage import Store
 
 # Each batch that is summed apart hands over whole Gram matrices, which many small batches do not repay.
@@ -67,6 +69,13 @@ class Schema:
         return f"column {self.feature_names[index]!r}" if self.feature_names else f"column {index}"
 
 
+def id_text(ids: "pa.Table | None", files: Sequence[str] | None, row: int) -> str:
+    """A row's IDs and file, as far as it has them."""
+    named = {} if ids is None else ids.slice(row, 1).to_pylist()[0]
+    texts = [f"{name} {value}" for name, value in named.items() if value is not None]
+    return ", ".join(filter(None, [*texts, files and files[row]]))
+
+
 @dataclass(frozen=True)
 class Source:
     """Rows to learn from or to score. Its blocks' labels are always indices into its own `classes`.
@@ -78,6 +87,7 @@ class Source:
     steps : applied to each block as it is read
     vocabulary : the texts of its categories, where no store has them
     read_classes : the classes that labels are read in, where a step turns them into something else
+    find_ids : gives the IDs or files of numbered rows, where no store has them
     partly_labelled : whether some rows' labels are `UNLABELLED`
     """
 
@@ -91,6 +101,7 @@ class Source:
     vocabulary: Mapping[float, str] = field(default_factory=dict)
     read_classes: Array | None = None
     partly_labelled: bool = False
+    find_ids: Callable[[Sequence[int]], list[str]] | None = None
 
     @classmethod
     def of_rows(cls, rows: ArrayRows, schema: Schema | None = None) -> "Source":
@@ -230,6 +241,17 @@ class Source:
         """A job for each partition, which calls `function(partition, *args)`. The arguments are sent once."""
         shared = [Persisted(value, "model") for value in args]
         return [job(name, function, partition, *shared) for partition in self.partitions(executor.threads)]
+
+    def row_names(self, numbers: Sequence[int]) -> list[str]:
+        """Each row's IDs or file; failing those, its place."""
+        if self.find_ids:
+            return self.find_ids(numbers)
+        if self.store is None:
+            return [self.row(number) for number in numbers]
+        slices = (self.store.slice(number, number + 1) for number in numbers)
+        return [
+            id_text(own.ids(), own.names(), 0) or self.row(n) for n, own in zip(numbers, slices, strict=True)
+        ]
 
     def row(self, number: int) -> str:
         """A row, as messages name it."""

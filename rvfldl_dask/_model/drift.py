@@ -57,7 +57,7 @@ class Histograms:
         return counts
 
     def including(self, rows: Block, n_rows: int, whole: bool, keep: float = 1.0) -> "Histograms":
-        """With a weighted sample of `n_rows` more rows, or the `whole` of them; the earlier ones times `keep`."""
+        """The counts times `keep`, and `n_rows` more: a weighted sample of them, or the `whole`."""
         if not (total := rows.weights.sum()):
             return self
         shares = rows.weights / total

@@ -1,4 +1,4 @@
-"""Learn from partly labelled rows: a method on the labelled ones, an anchor graph on all, and the better wins."""
+"""Partly labelled rows: train a method on the labelled ones and an anchor graph on all; keep the better."""
 
 import logging
 from collections.abc import Callable
@@ -195,7 +195,7 @@ class PartlyLabelled(Method):
 
 
 def _lead(first: Block, second: Block) -> float:
-    """How far the first held-out accuracy lies above the second, in standard errors. No mistake at all is best."""
+    """The first's lead in held-out accuracy, in standard errors. Without any mistake it is infinite."""
     accuracies = [
         np.average(own.X.argmax(axis=1) == own.labels, weights=own.weights + 1e-300)
         for own in (first, second)

@@ -128,8 +128,8 @@ def solve_again(model: FittedModel, spec: ModelSpec, source: Source, executor: E
 
 
 def _fitted(
-    spec: ModelSpec, training: Training, trained: Trained, record: Record, ranges: ColumnRanges, profile: Profile,
-    start: float,
+    spec: ModelSpec, training: Training, trained: Trained, record: Record, ranges: ColumnRanges,
+    profile: Profile, start: float,
 ) -> FittedModel:  # fmt: skip
     task, facts, skill, warnings = trained.task, trained.facts, None, list(record.warnings)
     if (scored := trained.scored) is not None:

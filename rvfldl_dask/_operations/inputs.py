@@ -16,7 +16,7 @@ import numpy as np
 from rvfldl_dask._data.blocks import UNLABELLED, Block
 from rvfldl_dask._data.labels import encode_labels
 from rvfldl_dask._data.partitions import ArrayRows
-from rvfldl_dask._data.sources import Schema, Source
+from rvfldl_dask._data.sources import Schema, Source, id_text
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._stored import from_values
@@ -114,20 +114,30 @@ def _tables_of(readings: Sequence[Reading]) -> Iterator[Table]:
     log.report(readings[0].name)
 
 
+def _find_ids(readings: Sequence[Reading], numbers: Sequence[int]) -> list[str]:
+    """Read the files again, as a large source's IDs would not fit in memory."""
+    found, start = {}, 0
+    for table in chain.from_iterable(reading.tables() for reading in readings):
+        if start > max(numbers) or (table.ids is None and table.names is None):
+            break
+        files = None if table.names is None else table.names.tolist()
+        found |= {n: id_text(table.ids, files, n - start) for n in numbers if 0 <= n - start < table.n_rows}
+        start += table.n_rows
+    return [found.get(number) or f"row {number}" for number in numbers]
+
+
 def _pick_columns(columns: list[int], block: Block) -> Block:
     return replace(block, X=block.X.take(columns, axis=1))
 
 
 def _in_memory(tables: Sequence[Table], reading: Reading) -> Source:
-    X, found = (
-        np.concatenate([table.X for table in tables]),
-        [t.labels for t in tables if t.labels is not None],
-    )
+    X = np.concatenate([table.X for table in tables])
+    found = masked = [table.labels for table in tables if table.labels is not None]
     if len({labels.dtype.kind for labels in found}) > 1:
         found = [np.array([label_text(label) for label in labels.tolist()]) for labels in found]
     classes, labels = None, np.concatenate(found) if found else None
     if labels is not None and labels.ndim == 1:
-        known = ~np.concatenate([np.ma.getmaskarray(table.labels) for table in tables])
+        known = ~np.concatenate([np.ma.getmaskarray(own) for own in masked])
         labels, (classes, indices) = np.full(len(X), UNLABELLED), encode_labels(np.asarray(labels)[known])
         labels[known] = indices
     partly = any(np.ma.is_masked(table.labels) for table in tables)
@@ -173,7 +183,7 @@ def open_rows(source: str | os.PathLike[str], options: ReadOptions, expected: Ex
         schema = from_values(
             Schema, vars(readings[0]), feature_names=expected.feature_names, empty_columns=()
         )
-        return replace(_gather(readings), schema=schema)
+        return replace(_gather(readings), schema=schema, find_ids=partial(_find_ids, readings))
     rows, columns = Source.of_store(opened[0]), opened[1]
     if columns is None:
         return replace(rows, schema=replace(rows.schema, feature_names=expected.feature_names))

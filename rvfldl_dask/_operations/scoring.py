@@ -233,8 +233,8 @@ def _through_driver(rows: _Rows, shared: Persisted, out: Location, executor: Exe
 
 
 def write_results(
-    model: FittedModel, columns: ResultColumns, source: Url, out: Url, executor: Executor, options: ReadOptions,
-    label: str,
+    model: FittedModel, columns: ResultColumns, source: Url, out: Url, executor: Executor,
+    options: ReadOptions, label: str,
 ) -> Scored:  # fmt: skip
     """Each row has its ID columns, its file if it is an image, and the `columns`. `label` names the work."""
     edges = partial(

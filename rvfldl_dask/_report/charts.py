@@ -50,7 +50,7 @@ def _chart(draw: Callable[Concatenate[Axes, _Arguments], None]) -> Callable[_Arg
 
 @_chart
 def fold_spread(
-    axes: Axes, scores: Sequence[Sequence[float | None]], whole: float | None, accuracy: bool
+    axes: Axes, scores: Sequence[Sequence[float | None]], whole: float | None, metric: str
 ) -> None:
     """Each run's score on each fold, and that of all runs together."""
     table = np.array(scores, dtype=float)
@@ -62,9 +62,9 @@ def fold_spread(
         axes.axhline(whole, color=_GREY, linestyle="--", linewidth=1, label="overall")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="fold", xlim=(0.5, table.shape[1] + 0.5))
-    axes.set_ylabel("held-out accuracy" if accuracy else "held-out mean squared error")
+    axes.set_ylabel(f"held-out {metric if metric == 'accuracy' else metric.upper()}")
     axes.margins(y=0.15)
-    if accuracy:
+    if metric == "accuracy":
         axes.set_ylim(top=min(axes.get_ylim()[1], 1 + 0.05 * np.ptp(axes.get_ylim())))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     if axes.get_legend_handles_labels()[0]:
@@ -98,6 +98,41 @@ def effect_curves(axes: Axes, values: Array, outputs: Array, are_shares: bool) -
     axes.set_ylabel("mean probability" if are_shares else "mean prediction")
     if are_shares:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def precision_recall(axes: Axes, curves: Sequence[tuple[Array, Array]]) -> None:
+    for (precision, recall), colour in zip(curves, COLOURS, strict=False):
+        axes.step(np.r_[0, recall], np.r_[precision[0], precision], color=colour)
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.03))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def calibration(axes: Axes, probabilities: Array, shares: Array) -> None:
+    axes.axline((0, 0), (1, 1), color=_GREY, linestyle="--", linewidth=1)
+    axes.plot(probabilities, shares, "o-", color=_BLUE, clip_on=False)
+    axes.set(xlabel="mean probability", ylabel="share that is of the class", xlim=(0, 1), ylim=(0, 1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def predicted_against_true(axes: Axes, true: Array, predicted: Array) -> None:
+    axes.plot(true, predicted, ".", color=_BLUE, alpha=0.35, markeredgewidth=0)
+    axes.axline((true[0], true[0]), slope=1, color=_GREY, linestyle="--", linewidth=1)
+    axes.set(xlabel="true", ylabel="predicted")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+
+
+@_chart
+def residuals(axes: Axes, values: Array) -> None:
+    """The outermost 1% are counted in the outer bins."""
+    reach = float(np.quantile(np.abs(values), 0.99)) or 1.0
+    axes.hist(values.clip(-reach, reach), bins=41, range=(-reach, reach), color=_BLUE)
+    axes.set(xlabel="true less predicted", ylabel="rows")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
 
 
 @_chart

@@ -107,7 +107,7 @@ class TableMap:
 
 
 def hold_out(sample: Sample, task: Task, limits: TableLimits, below: int) -> Sample:
-    """The sample's first rows, and half of those that it has for a rare class. The other half can be nodes."""
+    """The sample's first rows, and half of those that it has for a rare class. The rest can be nodes."""
     if not (counts := task.weighted(sample.rows).weights > 0).all():
         sample = sample[counts]
     halved = replace(sample, per_class=sample.per_class // 2)

@@ -36,7 +36,8 @@ def predict(tmp_path, monkeypatch):
 
     def predict(model, source, read=None, **options):
         out = tmp_path / "out.csv"
-        count = prediction.write_predictions(model, source, out, LocalExecutor(), read, **options)
+        asked = read or ReadOptions(), prediction.Extras(**options)
+        count = prediction.write_predictions(model._model, source, out, LocalExecutor(), *asked).n_rows
         with out.open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         out.unlink()
@@ -72,7 +73,7 @@ def test_columns_are_matched_by_name_and_labels_ignored(tmp_path, model, predict
 def test_a_store_is_matched_by_name_too(tmp_path, model, predict):
     ingest(write(tmp_path / "a.csv", FRAME.iloc[:, ::-1].to_csv()), tmp_path / "store", chunk_rows=50)
     assert predict(model, tmp_path / "store")["label"] == model.predict(FEATURES).tolist()
-    source = inputs.open_input(tmp_path / "store", ReadOptions(), model)
+    source = inputs.open_input(tmp_path / "store", ReadOptions(), model._model)
     assert evaluate(model, source, LocalExecutor())["accuracy"] == model.score(FEATURES, LABELS)
 
 
@@ -157,10 +158,10 @@ def test_evaluate_takes_the_test_pair_and_says_so(tmp_path, saved, capsys):
 
 def test_a_large_input_goes_through_a_store_that_is_then_removed(tmp_path, model, monkeypatch, small_pieces):
     path = write(tmp_path / "a.csv", FRAME.to_csv())
-    in_memory = evaluate(model, inputs.open_input(path, ReadOptions(), model), LocalExecutor())
+    in_memory = evaluate(model, inputs.open_input(path, ReadOptions(), model._model), LocalExecutor())
     monkeypatch.setattr(inputs, "_MOST_BYTES_IN_MEMORY", 2000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    source = inputs.open_input(path, ReadOptions(), model)
+    source = inputs.open_input(path, ReadOptions(), model._model)
     assert evaluate(model, source, LocalExecutor()) == in_memory
     assert len(list(tmp_path.iterdir())) == 2
     del source

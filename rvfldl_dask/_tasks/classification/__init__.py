@@ -63,9 +63,9 @@ class Classification(Task):
         if not sampled.class_totals @ weights:
             raise InputError("no rows are left to learn from: the class weights are zero for all of them")
         first_is_rare = 2 * sampled.class_totals[0] < sampled.class_totals[1]
-        return cls(source.classes, weights, positive=int(not first_is_rare))._with_threshold(params)
+        return cls(source.classes, weights, positive=int(not first_is_rare)).with_threshold(params)
 
-    def _with_threshold(self, params: Mapping[str, Any]) -> Self:
+    def with_threshold(self, params: Mapping[str, Any]) -> Self:
         if (wanted := params.get("threshold")) is not None and len(self.classes) != 2:
             raise InputError(f"a threshold needs two classes, and the data has {len(self.classes)}")
         goal, threshold = (wanted, None) if isinstance(wanted, str) else (None, wanted)
@@ -76,7 +76,7 @@ class Classification(Task):
         classes = source.classes if forget else united(self.classes, source.classes)
         weights, known = named_weights(params["class_weight"], classes), positions(classes, self.classes)
         weights[known >= 0] = self.weights[known[known >= 0]]
-        task = replace(self, classes=classes, weights=weights)._with_threshold(params)
+        task = replace(self, classes=classes, weights=weights).with_threshold(params)
         return task, replace(source, classes=classes)
 
     def require_unchanged(self, before: Mapping[str, Any], params: Mapping[str, Any]) -> None:
@@ -118,28 +118,24 @@ class Classification(Task):
         return float(np.average(self.decide(scored.X) == scored.labels, weights=scored.weights))
 
     def calibrated(self, scored: Block) -> Self:
-        weighted, totals = (
-            self.weighted(scored),
-            np.bincount(scored.class_indices, scored.weights, self.n_outputs),
-        )
+        weighted = self.weighted(scored)
+        totals = np.bincount(scored.class_indices, scored.weights, self.n_outputs)
         temperature = fit_temperature(weighted if weighted.weights.any() else scored)
         task = replace(self, temperature=temperature, shares=totals / totals.sum())
-        return task if self.goal is None else replace(task, threshold=task._for_goal(scored)[0])
+        return task if self.goal is None else replace(task, threshold=task.for_goal(scored)[0])
 
-    def _for_goal(self, scored: Block) -> tuple[float, str | None]:
+    def for_goal(self, scored: Block) -> tuple[float, str | None]:
         assert self.goal is not None
         chances = probabilities(scored.X, self.temperature)[:, self.positive]
         return choose_threshold(self.goal, chances, scored.class_indices == self.positive, scored.weights)
 
     def facts(self) -> dict[str, Any]:
-        return (
-            {}
-            if self.threshold is None
-            else {"threshold": self.threshold, "positive_class": self.classes[self.positive]}
-        )
+        if self.threshold is None:
+            return {}
+        return {"threshold": self.threshold, "positive_class": self.classes[self.positive]}
 
     def unmet_goal(self, scored: Block) -> str | None:
-        return self.goal and self._for_goal(scored)[1]
+        return self.goal and self.for_goal(scored)[1]
 
     def skill(self, scored: Block) -> Skill | None:
         return self._tally_of(scored).skill()

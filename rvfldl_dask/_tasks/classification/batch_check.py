@@ -19,7 +19,7 @@ _PRIOR_ROWS = 10  # a class with few validation rows is taken to be much like th
 
 @dataclass(frozen=True)
 class Baseline:
-    """How well sound rows are classified, overall and by class, how well they are ranked, and their classes."""
+    """How well sound rows are classified and ranked, and the shares of their classes."""
 
     accuracy: float
     recalls: Recalls
@@ -29,7 +29,7 @@ class Baseline:
     def judge(
         self, found: ClassificationScores, tolerances: Tolerances, among: Recalls | None = None
     ) -> BatchVerdict:
-        """By accuracy, of the classes in `among` if given. With a rare class that is blind, so by ranking too."""
+        """By accuracy, of the classes in `among` if given; and by ranking too, where a class is rare."""
         metric, recalls = tolerances.batch_metric, found.recalls()
         recalls = recalls if among is None else {label: recalls[label] for label in among}
         verdict = self._by_accuracy(recalls, tolerances.batch_accuracy_drop)

@@ -102,17 +102,12 @@ class ClassificationScores(Scores):
 
     def beside_baseline(self) -> list[tuple[str, str, str]]:
         """Each metric's name, its value, and that of a model which ignores the features."""
-        return [
-            (
-                name,
-                *(
-                    format(getattr(own, key), ".2%" if "accuracy" in key else ".4f")
-                    for own in (self, self.baseline)
-                ),
-            )  # type: ignore[misc]
-            for key, name in METRICS.items()
-            if getattr(self.baseline, key, None) is not None
-        ]
+        lines = []
+        for key, name in METRICS.items():
+            if (trivial := getattr(self.baseline, key, None)) is not None:
+                style = ".2%" if "accuracy" in key else ".4f"
+                lines.append((name, format(getattr(self, key), style), format(trivial, style)))
+        return lines
 
     def describe(self) -> Iterator[str]:
         yield f"accuracy: {self.accuracy:.2%} (mean over classes: {self.balanced_accuracy:.2%})"
@@ -167,4 +162,5 @@ class ClassificationScores(Scores):
             row = 1 / min(self.sizes.values()) / (1 if metric == "average_precision" else len(self.per_class))
             loss, allowed = before - after, max(drop, tolerances.slack_rows * row)
         if loss > allowed:
-            yield f"{name} went from {before:.4f} to {after:.4f} on {self.n_samples} rows (metric_drop = {drop:g})"
+            change = f"{name} went from {before:.4f} to {after:.4f}"
+            yield f"{change} on {self.n_samples} rows (metric_drop = {drop:g})"

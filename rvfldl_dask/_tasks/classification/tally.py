@@ -89,7 +89,7 @@ class Tally:
         return found / (own + others).cumsum()[own > 0], found / own.sum()
 
     def _calibration(self, places: list[int]) -> tuple[Array, Array]:
-        """In bins of probability that hold five rows or more, its mean, and the share of rows that were so."""
+        """The mean probability and the true share, in each bin that holds five rows or more."""
         others, own = self.odds[:, places].sum(axis=1)
         chances = expit(_ODDS_SCALE * np.arctanh((2 * np.arange(len(own)) + 1) / len(own) - 1))
         bins, rows = np.digitize(chances, _CALIBRATION_EDGES), own + others

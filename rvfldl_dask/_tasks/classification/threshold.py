@@ -34,7 +34,9 @@ def choose_threshold(
         best = np.argmax(recall >= float(wanted))
     else:
         if precision.max() < float(wanted):
-            warning = f"threshold={goal!r} cannot be met; the best held-out precision, {precision.max():.3f}, is used"
+            warning = (
+                f"threshold={goal!r} cannot be met; the best held-out precision is {precision.max():.3f}"
+            )
         enough = np.flatnonzero(precision >= min(float(wanted), precision.max()))
         best = enough[np.argmax(recall[enough])]
     # Halfway to the next row, so that rounding moves no held-out row across.
