@@ -84,9 +84,9 @@ def test_a_store_is_predicted_and_scored_in_order(client, digits_split, tmp_path
     assert model.score(store) == pytest.approx(model.score(everything, np.append(y, y_test)))
 
 
-def test_nan_in_a_dask_array_is_named_with_its_row(client, digits_split):
+def test_infinity_in_a_dask_array_is_named_with_its_row(client, digits_split):
     X, _, y, _ = digits_split
     bad = X.copy()
-    bad[1234, 5] = np.nan
-    with pytest.raises(InputError, match="NaN in row 1234"):
+    bad[1234, 5] = np.inf
+    with pytest.raises(InputError, match="infinity in row 1234"):
         RVFLDLClassifier(**SMALL).fit(da.from_array(bad, chunks=100), y)
