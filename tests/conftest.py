@@ -1,3 +1,4 @@
+import logging
 import os
 
 # Tests run side by side, and their matrices are small: more BLAS threads only contend for the cores.
@@ -10,6 +11,16 @@ from sklearn.model_selection import train_test_split
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def unchanged_logger():
+    """A command sends the log to the standard error of its moment, which pytest closes after the test."""
+    logger = logging.getLogger("rvfldl_dask")
+    before = logger.handlers[:], logger.level, logger.propagate
+    yield
+    logger.handlers[:], logger.propagate = before[0], before[2]
+    logger.setLevel(before[1])
 
 
 @pytest.fixture(scope="session")

@@ -131,10 +131,11 @@ def _fitted(
     spec: ModelSpec, training: Training, trained: Trained, record: Record, ranges: ColumnRanges,
     profile: Profile, start: float,
 ) -> FittedModel:  # fmt: skip
-    task, facts, skill, warnings = trained.task, trained.facts, None, list(record.warnings)
+    task, facts, skill, warnings = trained.task, trained.facts, None, [*record.warnings]
+    warnings += task.calibration_warnings()
     if (scored := trained.scored) is not None:
         skill = task.skill(scored)
-        warnings += [*checks.lack_of_skill(skill), *filter(None, [task.unmet_goal(scored)])]
+        warnings += checks.lack_of_skill(skill)
         facts = replace(facts, held_out=task.score(scored))  # now with the threshold
         profile = profile.predicting(
             replace(scored, X=task.outcomes(scored.X)), training.source.classes is not None

@@ -201,9 +201,9 @@ class Task(ABC):
         """What a model's summary says of it."""
         return {}
 
-    def unmet_goal(self, scored: Block) -> str | None:
-        """A warning, if what the user asked of the calibration cannot be had on these held-out rows."""
-        return None
+    def calibration_warnings(self) -> list[str]:
+        """What the user asked of the calibration, and the held-out rows did not allow."""
+        return []
 
     def skill(self, scored: Block) -> Skill | None:
         return None

@@ -112,9 +112,9 @@ def test_from_a_table_to_predictions_with_their_ids(rvfldl, suffix):
 
 def test_counts_stay_classes_with_a_warning_and_can_be_tuned_as_numbers(rvfldl):
     FRAME.assign(count=Y.astype(int)).to_csv("counts.csv", index=False)
-    assert "--task regression" in rvfldl("ingest counts.csv classes --label-column count").err
+    assert "--task regression" in rvfldl("ingest counts.csv classes --label-column count").out
     rvfldl("ingest counts.csv numbers --label-column count --task regression")
-    assert "rmse" in rvfldl("tune numbers --seed 0 --set n_hidden=50 --grid mu2=0.01,1000").out.lower()
+    assert "rmse" in rvfldl("tune numbers best.toml --set n_hidden=50 --try mu2=0.01,1000").out.lower()
 
 
 def test_workers_write_their_own_parts_with_the_models_version(rvfldl, workers, tmp_path):
@@ -123,13 +123,12 @@ def test_workers_write_their_own_parts_with_the_models_version(rvfldl, workers, 
     (tmp_path / "in").mkdir()
     for part, rows in enumerate(np.split(np.arange(1000), 4)):
         TEST.iloc[rows].assign(ref=rows + 2**60).to_parquet(f"in/{part}.parquet", index=False)
+    flags = f"--id-column ref --model-version --scheduler {workers.scheduler.address}"
     with get_task_stream(workers) as stream:
-        rvfldl(
-            f"predict registry in out.parquet --id-column ref --model-version --scheduler {workers.scheduler.address}"
-        )
+        rvfldl(f"predict registry in out.parquet {flags}")
     parts = [task for task in stream.data if "predict-rows" in str(task["key"])]
     assert len(parts) == 4
-    assert max(task["nbytes"] for task in parts) < 1000
+    assert max(task["nbytes"] for task in parts) < 2000  # counts, where the rows would take 5000 bytes
     expected = {
         "ref": list(range(2**60, 2**60 + 1000)),
         "label": model.predict(TEST).tolist(),

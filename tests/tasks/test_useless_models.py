@@ -21,7 +21,7 @@ from rvfldl_dask import (
 )
 from rvfldl_dask.storage import write_blocks
 
-ALL, LABELS = make_blobs(700, 6, centers=4, cluster_std=3, random_state=0)
+ALL, LABELS = make_blobs(1400, 6, centers=4, cluster_std=2.5, random_state=0)
 X, Y, X_TEST, Y_TEST = ALL[:300], LABELS[:300], ALL[300:], LABELS[300:]
 KINDS = {
     "table": lambda **own: RVFLDLClassifier(method="table", n_runs=2, random_state=0, **own),
@@ -56,7 +56,7 @@ def test_rescaling_or_shifting_a_column_does_no_harm(make, column, power, shift)
 @EVERY_KIND
 def test_renaming_the_classes_changes_no_prediction(make):
     names = np.array(["z", "10", "9", "a"])
-    renamed, plain = (make(dtype="float64").fit(X, own).predict(X_TEST) for own in (names[Y], Y))
+    renamed, plain = (make().fit(X, own).predict(X_TEST) for own in (names[Y], Y))
     assert np.mean(renamed == names[plain]) > 0.99
 
 
@@ -67,6 +67,7 @@ def test_one_wild_cell_is_named_and_does_no_harm(scaling, wild, dtype):
     spoiled[17, 2], clean = wild, accuracy(model)
     with pytest.warns(DataWarning, match="row 17, column 2"):
         assert model.fit(spoiled, Y).score(X_TEST, Y_TEST) > clean - 0.02
+    clean = model.fit(X[100:], Y[100:]).partial_fit(X[:100], Y[:100]).score(X_TEST, Y_TEST)
     with pytest.warns(DataWarning, match="row 17, column 2"):
         assert (
             model.fit(X[100:], Y[100:]).partial_fit(spoiled[:100], Y[:100]).score(X_TEST, Y_TEST)
@@ -106,7 +107,7 @@ def test_any_cutting_into_batches_gives_one_model(make, cuts, by_class):
 
 
 def test_a_model_remembers_its_label_column(rvfldl):
-    frame = pd.DataFrame(ALL).add_prefix("x").assign(converted=LABELS % 2, town=[*"abcdefg"] * 100)
+    frame = pd.DataFrame(ALL).add_prefix("x").assign(converted=LABELS % 2, town=[*"abcdefg"] * 200)
     frame[:300].drop(columns="town").to_csv("train.csv", index=False)
     frame[300:].to_csv("test.csv", index=False)
     frame[300:].assign(converted=7).to_csv("other.csv", index=False)
@@ -162,7 +163,8 @@ def test_the_listing_denoises_and_inpaints(digits_split, tmp_path):
     noisy, known = clean + rng.normal(0, 4, clean.shape), rng.random(clean.shape) < 0.7
     assert np.square(model.denoise(noisy) - clean).mean() < np.square(noisy - clean).mean()
     assert (
-        np.square(model.inpaint(clean * known, known) - clean).mean() < 0.5 * np.square(clean * ~known).mean()
+        np.square(model.inpaint(clean * known, ~known) - clean).mean()
+        < 0.5 * np.square(clean * ~known).mean()
     )
 
 

@@ -33,6 +33,7 @@ class Classification(Task):
     shares : each class's share of the held-out rows
     positive : of two classes, the one that is predicted from the probability `threshold` on, if that is set
     goal : what the threshold is chosen for, unless it was given
+    unmet_goal : why the held-out rows did not allow that, if they did not
     """
 
     classes: Array
@@ -42,6 +43,7 @@ class Classification(Task):
     positive: int = 1
     threshold: float | None = None
     goal: str | None = None
+    unmet_goal: str | None = None
 
     name, noun = "classification", "a classifier"
     metric = held_out_metric = "accuracy"
@@ -69,7 +71,7 @@ class Classification(Task):
         if (wanted := params.get("threshold")) is not None and len(self.classes) != 2:
             raise InputError(f"a threshold needs two classes, and the data has {len(self.classes)}")
         goal, threshold = (wanted, None) if isinstance(wanted, str) else (None, wanted)
-        return replace(self, goal=goal, threshold=threshold)
+        return replace(self, goal=goal, threshold=threshold, unmet_goal=None)
 
     def resume(self, source: Source, forget: bool, params: Mapping[str, Any]) -> tuple[Self, Source]:
         assert source.classes is not None
@@ -122,20 +124,20 @@ class Classification(Task):
         totals = np.bincount(scored.class_indices, scored.weights, self.n_outputs)
         temperature = fit_temperature(weighted if weighted.weights.any() else scored)
         task = replace(self, temperature=temperature, shares=totals / totals.sum())
-        return task if self.goal is None else replace(task, threshold=task.for_goal(scored)[0])
-
-    def for_goal(self, scored: Block) -> tuple[float, str | None]:
-        assert self.goal is not None
-        chances = probabilities(scored.X, self.temperature)[:, self.positive]
-        return choose_threshold(self.goal, chances, scored.class_indices == self.positive, scored.weights)
+        if self.goal is None:
+            return task
+        chances = probabilities(scored.X, temperature)[:, self.positive]
+        is_positive = scored.class_indices == self.positive
+        threshold, unmet = choose_threshold(self.goal, chances, is_positive, scored.weights)
+        return replace(task, threshold=threshold, unmet_goal=unmet)
 
     def facts(self) -> dict[str, Any]:
         if self.threshold is None:
             return {}
         return {"threshold": self.threshold, "positive_class": self.classes[self.positive]}
 
-    def unmet_goal(self, scored: Block) -> str | None:
-        return self.goal and self.for_goal(scored)[1]
+    def calibration_warnings(self) -> list[str]:
+        return [self.unmet_goal] if self.unmet_goal else []
 
     def skill(self, scored: Block) -> Skill | None:
         return self._tally_of(scored).skill()

@@ -7,6 +7,7 @@ import numpy as np
 
 from rvfldl_dask._stored import Array
 
+_FEWEST_FLAGGED = 10  # the precision of fewer rows is luck
 _GOAL = re.compile(r"f1|(precision|recall)=(0?\.\d*[1-9]\d*|1(\.0*)?)")
 
 
@@ -33,6 +34,7 @@ def choose_threshold(
     elif name == "recall":
         best = np.argmax(recall >= float(wanted))
     else:
+        precision[np.bincount(level).cumsum() < min(_FEWEST_FLAGGED, is_positive.sum())] = 0
         if precision.max() < float(wanted):
             warning = (
                 f"threshold={goal!r} cannot be met; the best held-out precision is {precision.max():.3f}"
