@@ -11,9 +11,9 @@ from rvfldl_dask._data.scaling import Scaler, unit_rows
 from rvfldl_dask._stored import Array, stored
 
 MOST_ANCHORS = 3000
-_ROWS_PER_ANCHOR, _NEIGHBOURS, _DIRECTIONS = 5, 4, 50
+_ROWS_PER_ANCHOR, _NEIGHBOURS, _DIRECTIONS = 3, 4, 50
 _DIRECTION_ROWS, _LLOYD_STEPS = 8000, 5
-_BANDWIDTH = 0.15  # of the mean squared distance to the nearest anchors
+_BANDWIDTH = 0.5  # of the mean squared distance to the nearest anchors
 
 
 @stored("anchor-map")

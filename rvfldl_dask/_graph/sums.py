@@ -15,7 +15,7 @@ from rvfldl_dask._linalg.lapack import solve_positive
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tasks.base import Task
 
-_SMOOTHNESS = 0.5  # g, times the rows of an anchor
+_SMOOTHNESS = 2.0  # g, times the rows of an anchor
 _RIDGE = 1e-6  # settles the anchors that no labelled row is connected with
 
 
