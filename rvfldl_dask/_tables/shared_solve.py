@@ -13,10 +13,11 @@ from rvfldl_dask._linalg.triangular import inverse_factor
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.code import TableCode
 
-_ROUNDS = 6
-_FIRST_PENALTY, _LEAST_PENALTY, _MOST_PENALTY = 1.0, 1e-5, 1e6
-# Degrees of freedom that draw a column's penalty to that of its kind of link, and the kind's to a large one.
-_POOLING, _PRIOR, _PRIOR_PENALTY = 1.0, 0.5, 10.0
+_ROUNDS = 10
+_FIRST_PENALTY, _LEAST_PENALTY = 1.0, 1e-5
+# So many degrees of freedom draw each penalty to this one. They are not drawn to each other, or one column
+# with sharp steps would let all the others fit noise.
+_PRIOR_FREEDOM, _PRIOR_PENALTY = 0.3, 10.0
 
 
 @dataclass(frozen=True)
@@ -61,24 +62,16 @@ def solve_shared(
     if penalty is not None:
         return solution
     groups = np.concatenate([code.groups(), np.full(n_nodes, code.groups().max(initial=-1) + 1)])
-    kinds = np.searchsorted([code.n_smooth, code.n_plain, len(code)], np.arange(width - 1), side="right")
     energy, cross = np.trace(system.gram[width:, width:]), system.gram[:width, width:]
     for _ in range(_ROUNDS):
         weights, factor = solution.weights, solution.factor
         noise = max(energy - np.vdot(weights, cross), 1e-9 * energy, 1e-30) / max(system.n_rows - 1, 1)
         freedom = (1 - solution.penalties * np.einsum("ij,ij->j", factor, factor)[:-1]).clip(0)
         size = np.square(weights[:-1]).sum(axis=1) / noise
-        by_kind = _fixed_point(kinds, freedom, size, _PRIOR, _PRIOR_PENALTY)
-        by_group = _fixed_point(groups, freedom, size, _POOLING, by_kind)
-        solution = _solve(system.gram, by_group.clip(max=_MOST_PENALTY), floor)
+        freedom, size = (np.bincount(groups, own)[groups] for own in (freedom, size))
+        penalties = (freedom + _PRIOR_FREEDOM) / (size + _PRIOR_FREEDOM / _PRIOR_PENALTY)
+        solution = _solve(system.gram, penalties, floor)
     return solution
-
-
-def _fixed_point(groups: Array, freedom: Array, size: Array, strength: float, prior: Array | float) -> Array:
-    """Each entry's penalty: its group's degrees of freedom over its squared weights, drawn to `prior`."""
-    return (np.bincount(groups, freedom)[groups] + strength) / (
-        np.bincount(groups, size)[groups] + strength / prior
-    )
 
 
 def _solve(gram: Array, penalties: Array, floor: float) -> SharedSolution:
