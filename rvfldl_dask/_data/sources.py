@@ -73,7 +73,7 @@ def id_text(ids: "pa.Table | None", files: Sequence[str] | None, row: int) -> st
     """A row's IDs and file, as far as it has them."""
     named = {} if ids is None else ids.slice(row, 1).to_pylist()[0]
     texts = [f"{name} {value}" for name, value in named.items() if value is not None]
-    return ", ".join(filter(None, [*texts, files and files[row]]))
+    return ", ".join(filter(None, [*texts, files[row] if files else ""]))
 
 
 @dataclass(frozen=True)

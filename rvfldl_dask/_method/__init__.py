@@ -113,10 +113,10 @@ class Method(ABC):
     def takes_unlabelled(self, state: Any) -> bool:
         return False
 
-    def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
+    def examples(self, predictor: Predictor, state: Callable[[], Any] | None) -> Array | None:
         """Training rows in random order, if the model holds any. `state` reads what it keeps for updates."""
         return None
 
-    def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
+    def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         """For `rvfldl tune`: values of each parameter that matters, on both sides of the one used."""
         return {}

@@ -12,14 +12,14 @@ from rvfldl_dask._data.sampling import SampledRows, SampleSize, first_sample
 from rvfldl_dask._data.scaling import looks_like_pixels
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._method import Method, Trained, Training
+from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._rvfldl.method import RVFLDL
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.method import TableMethod, TableState
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tables.settings import FEW_ROWS, TableSettings
-from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.base import Predictor, Task
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -122,12 +122,12 @@ class MethodChoice(Method):
             raise InputError("these parameters choose another method than the one that took the sums")
         return self._owner(state).solve_again(training, state)
 
-    def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
+    def examples(self, predictor: Predictor, state: Callable[[], Any] | None) -> Array | None:
         if isinstance(predictor, TableNetwork):
             return predictor.centres
         return None if state is None else state().sample.rows.X
 
-    def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
+    def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         """The table network chooses all that it has, so its one neighbour is the other method."""
         if isinstance(predictor, TableNetwork):
             return {"method": ["network"]}

@@ -16,12 +16,13 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Persisted, job, tree_sum
 from rvfldl_dask._graph.anchors import MOST_ANCHORS, AnchorMap, draw_anchors
 from rvfldl_dask._graph.sums import GraphSums, solve_graph, sum_graph
-from rvfldl_dask._method import Method, Trained, Training
+from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._model.choice import MethodChoice
 from rvfldl_dask._rvfldl.method import RVFLDLState
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tables.method import TableState
+from rvfldl_dask._tasks.base import Predictor, Task
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -38,7 +39,7 @@ class GraphClassifier:
 
     anchors: AnchorMap
     weights: Array
-    supervised: Any
+    supervised: Predictor
 
     n_components = property(lambda self: self.supervised.n_components)
     head = property(lambda self: self.supervised.head)
@@ -54,7 +55,7 @@ class GraphClassifier:
         return self.supervised.decode(codes)
 
 
-def supervised_part(predictor: Any) -> Any:
+def supervised_part(predictor: Predictor) -> Predictor:
     return predictor.supervised if isinstance(predictor, GraphClassifier) else predictor
 
 
@@ -63,7 +64,7 @@ def supervised_part(predictor: Any) -> Any:
 class GraphState:
     """The supervised method's state, the graph's, and a sample of labelled rows on which to judge it."""
 
-    supervised: Any
+    supervised: RVFLDLState | TableState
     anchors: AnchorMap
     on_images: bool
     sums: GraphSums
@@ -187,10 +188,10 @@ class PartlyLabelled(Method):
     def takes_unlabelled(self, state: Any) -> bool:
         return isinstance(state, GraphState)
 
-    def examples(self, predictor: Any, state: Callable[[], Any] | None) -> Array | None:
+    def examples(self, predictor: Predictor, state: Callable[[], Any] | None) -> Array | None:
         return self.inner.examples(supervised_part(predictor), state and (lambda: _supervised(state())))
 
-    def neighbours(self, predictor: Any, facts: Any) -> dict[str, list[Any]]:
+    def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         return self.inner.neighbours(supervised_part(predictor), facts)
 
 

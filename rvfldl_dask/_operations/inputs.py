@@ -116,7 +116,7 @@ def _tables_of(readings: Sequence[Reading]) -> Iterator[Table]:
 
 def _find_ids(readings: Sequence[Reading], numbers: Sequence[int]) -> list[str]:
     """Read the files again, as a large source's IDs would not fit in memory."""
-    found, start = {}, 0
+    found, start = dict[int, str](), 0
     for table in chain.from_iterable(reading.tables() for reading in readings):
         if start > max(numbers) or (table.ids is None and table.names is None):
             break

@@ -36,7 +36,7 @@ def _number(value: Any) -> str:
 
 
 def _scores_part(fitted: FittedModel, scores: Scores | None, sample: Block) -> dict[str, Any]:
-    part = {
+    part: dict[str, Any] = {
         "result": scores.as_json() if scores else {},
         "classes": None,
         "score_charts": [],
@@ -58,21 +58,22 @@ def _features_part(
     fitted: FittedModel, source: Source, sample: Block, shape: tuple[int, ...] | None, mistakes: list[Mistake]
 ) -> dict[str, Any]:
     """A table's columns, or a dictionary's atoms. Images and plain numbers can have both."""
-    model, is_typed = supervised_part(fitted.predictor), fitted.schema.column_kinds is not None
+    model = supervised_part(fitted.predictor)
     part: dict[str, Any] = dict.fromkeys(("columns", "style", "mistake_gallery"))
-    has_atoms = isinstance(model, Network | MarginModel) and not is_typed and not np.isnan(sample.X).any()
-    if fitted.task.supervised and not (has_atoms and (shape or source.n_features > _MOST_COLUMNS)):
+    is_plain = fitted.schema.column_kinds is None and not np.isnan(sample.X).any()
+    drawn = model if isinstance(model, Network | MarginModel) and is_plain else None  # if it has atoms
+    if fitted.task.supervised and not (drawn and (shape or source.n_features > _MOST_COLUMNS)):
         part["columns"] = columns_section(fitted, source, sample.X)
-    if not (has_atoms or shape):
+    if not (drawn or shape):
         return part
     rows = np.nan_to_num(sample.X)
-    painter = Painter(rows, model.scaler.apply(rows) if has_atoms else rows, shape)
+    painter = Painter(rows, drawn.scaler.apply(rows) if drawn else rows, shape)
     if shape and mistakes and fitted.classes is not None:
         items = [(f"{own.true} \u2192 {own.predicted}", painter.samples(own.row)) for own in mistakes]
         part["mistake_gallery"] = Gallery("Some mistakes", "True class \u2192 predicted class.", items)
-    if has_atoms:
-        part["reconstructions"] = reconstructions(model, sample, source.classes, painter)
-        part["atoms"] = atom_galleries(model, painter)
+    if drawn:
+        part["reconstructions"] = reconstructions(drawn, sample, source.classes, painter)
+        part["atoms"] = atom_galleries(drawn, painter)
     return part | {"style": painter.style, "colour": shape is not None and shape[2:] in ((3,), (4,))}
 
 

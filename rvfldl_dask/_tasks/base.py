@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.sampling import Extremes, SampledRows
@@ -113,16 +113,19 @@ class Scores(ABC):
         """Each tolerance that is broken by falling from the current model's scores on the same rows."""
 
 
+OwnScores = TypeVar("OwnScores", bound=Scores)
+
+
 @dataclass(frozen=True)
-class Usual:
+class Usual(Generic[OwnScores]):
     """How a model does on sound rows: its validation scores, and its score and skill on held-out rows."""
 
-    validated: Any = None
+    validated: OwnScores | None = None
     held_out: float | None = None
     skill: Skill | None = None
 
 
-class Task(ABC):
+class Task(ABC, Generic[OwnScores]):
     """A task, with all that it has learned of its targets. Subclasses are stored, frozen dataclasses.
 
     In blocks that are `scored`, X holds what `outputs` gave for the rows.
@@ -217,13 +220,15 @@ class Task(ABC):
         """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""
 
     @abstractmethod
-    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+    def judge_batch(self, found: OwnScores, usual: Usual[OwnScores], tolerances: Tolerances) -> BatchVerdict:
         """Hold the scores on an arriving batch against the usual ones."""
 
-    def suspicion(self, found: Any) -> float:
+    def suspicion(self, found: OwnScores) -> float:
         """Ranks batches by their scores, with the likeliest to harm a model highest."""
         return -found.figure if self.higher_is_better else found.figure
 
-    def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
+    def judge_batches(
+        self, found: Mapping[int, OwnScores], tolerances: Tolerances
+    ) -> dict[int, BatchVerdict]:
         """Hold each batch's scores against those of the others."""
         return dict.fromkeys(found, BatchVerdict("unchecked", "there is no model yet"))

@@ -25,7 +25,7 @@ from rvfldl_dask.storage._labels import label_text
 
 @stored("classification")
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(Task[ClassificationScores]):
     """The sorted `classes`, their `weights`, and the `temperature` of the scores' softmax.
 
     Attributes
@@ -188,22 +188,26 @@ class Classification(Task):
         if self.shares is not None:
             return dict(zip(map(str, self.classes.tolist()), self.shares.tolist(), strict=True))
         sizes = usual.validated.sizes if usual.validated else {}
-        return {label: size / usual.validated.n_samples for label, size in sizes.items()}
+        return {label: size / sum(sizes.values()) for label, size in sizes.items()}
 
-    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+    def judge_batch(
+        self, found: ClassificationScores, usual: Usual[ClassificationScores], tolerances: Tolerances
+    ) -> BatchVerdict:
         validated = usual.validated
-        if (accuracy := usual.held_out or (validated and validated.accuracy)) is None:
+        if (accuracy := usual.held_out or (validated.accuracy if validated else None)) is None:
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
-        auc = (usual.skill.value + 1) / 2 if usual.skill else validated and validated.roc_auc
+        auc = (usual.skill.value + 1) / 2 if usual.skill else validated.roc_auc if validated else None
         recalls = validated.recalls() if validated else {}
         return batch_check.Baseline(accuracy, recalls, auc, self._usual_shares(usual)).judge(
             found, tolerances
         )
 
-    def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
+    def judge_batches(
+        self, found: Mapping[int, ClassificationScores], tolerances: Tolerances
+    ) -> dict[int, BatchVerdict]:
         return dict(batch_check.against_each_other(found, self._usual_shares(Usual()), tolerances))
 
-    def suspicion(self, found: Any) -> float:
+    def suspicion(self, found: ClassificationScores) -> float:
         if not rare_among(self._usual_shares(Usual())):
             return -found.figure
         return -(found.roc_auc or 0.0)  # a batch of one class has none

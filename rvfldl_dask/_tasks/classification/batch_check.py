@@ -13,7 +13,7 @@ from rvfldl_dask._tasks.classification.scores import ClassificationScores, Recal
 
 FALSE_ALARM = 0.001  # the chance that a batch just at the limit is set aside
 _STANDARD_ERRORS = 2.5
-_SHORTFALL = 3  # a class may be so many times rarer than the model expects
+_SHORTFALL = 3  # a class may be so many times rarer than the model expects, and half that if it is absent
 _PRIOR_ROWS = 10  # a class with few validation rows is taken to be much like the others
 
 
@@ -44,7 +44,10 @@ class Baseline:
         rare = rare_among(self.shares)
         for label in sorted(rare):
             expected = min(found.expected.get(label, 0.0), self.shares[label] * found.n_samples)
-            if pdtr(count := found.sizes.get(label, 0), expected / _SHORTFALL) < 2 * FALSE_ALARM / len(rare):
+            count = found.sizes.get(label, 0)
+            if pdtr(count, expected / (_SHORTFALL if count else _SHORTFALL / 2)) < 2 * FALSE_ALARM / len(
+                rare
+            ):
                 facts = f"{count} of its {found.n_samples} rows are of class {label!r}"
                 return BatchVerdict("set aside", f"{facts}, where the model expects about {expected:.0f}")
         return None

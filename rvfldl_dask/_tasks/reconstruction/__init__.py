@@ -36,7 +36,7 @@ def squared_errors(predictor: Predictor, X: Array) -> Array:
 
 @stored("reconstruction")
 @dataclass(frozen=True)
-class Reconstruction(Task):
+class Reconstruction(Task[ReconstructionScores]):
     name, noun, supervised = "reconstruction", "a dictionary", False
     metric, held_out_metric, scores_type = "psnr", "mse", ReconstructionScores
 
@@ -60,11 +60,14 @@ class Reconstruction(Task):
     def evaluate(self, predictor: Predictor, source: Source, executor: Executor, lenient: bool) -> Scores:
         return score_reconstructions(predictor, source, executor)
 
-    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+    def judge_batch(
+        self, found: ReconstructionScores, usual: Usual[ReconstructionScores], tolerances: Tolerances
+    ) -> BatchVerdict:
         if (validated := usual.validated) is None:
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
         if found.n_samples < _FEWEST_BATCH_ROWS:
             return BatchVerdict("unchecked", f"too few rows to judge: {found.n_samples}")
+        assert found.mse is not None and validated.data_range is not None
         # Both take the validation rows' peak: by its own, a batch in the wrong units would look sound.
         found = replace(found, psnr=psnr(found.mse, validated.data_range))
         sound = found.figure >= min(validated.figure, LOSSLESS_PSNR) - tolerances.batch_psnr_drop

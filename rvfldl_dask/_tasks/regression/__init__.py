@@ -23,7 +23,7 @@ _LEVELS = np.linspace(0, 1, 2001)
 
 @stored("regression")
 @dataclass(frozen=True)
-class Regression(Task):
+class Regression(Task[RegressionScores]):
     """H is (y - mean) / scale, after y is clipped to `low` and `high` so that no one value dominates a sum.
 
     `residuals`, of shape (levels, targets), holds the quantiles of y less its held-out prediction.
@@ -152,13 +152,17 @@ class Regression(Task):
         none = np.zeros((0, self.n_outputs))
         return sum(parts, ErrorSums.of(none, none, np.zeros(0)))
 
-    def judge_batch(self, found: Any, usual: Usual, tolerances: Tolerances) -> BatchVerdict:
+    def judge_batch(
+        self, found: RegressionScores, usual: Usual[RegressionScores], tolerances: Tolerances
+    ) -> BatchVerdict:
         if not (rmse := max(usual.held_out or 0.0, (usual.validated and usual.validated.rmse) or 0.0)):
             return BatchVerdict("unchecked", "the current model has no validation score to compare with")
         floor = 0.05 * float(np.linalg.norm(self.scale)) / self.n_outputs
         return judge_errors(found, max(rmse, floor), tolerances.batch_rmse_rise)
 
-    def judge_batches(self, found: Mapping[int, Any], tolerances: Tolerances) -> dict[int, BatchVerdict]:
+    def judge_batches(
+        self, found: Mapping[int, RegressionScores], tolerances: Tolerances
+    ) -> dict[int, BatchVerdict]:
         """Against the batch that holds the median row, as a bad one would spoil a mean."""
         ranked = sorted((scores.figure, scores.n_samples) for scores in found.values() if scores.n_samples)
         rows = np.cumsum([n_rows for _, n_rows in ranked])
