@@ -1,22 +1,21 @@
-"""What a run shows in Prefect. Losing an artifact never fails the run."""
+"""What a run shows in Prefect. An artifact never fails the run, nor holds it up."""
 
-import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from uuid import UUID
 
-import httpx
-from prefect import artifacts
+from prefect import artifacts, get_client
+from prefect.runtime import flow_run
 
 from rvfldl_dask._execution.progress import progress_bar
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._pipeline.gate import Comparison, Decision
 from rvfldl_dask._pipeline.scrubbing import Scrubber
-
-logger = logging.getLogger("rvfldl_dask")
+from rvfldl_dask.flows._outbox import Outbox
 
 _PROGRESS_INTERVAL = 5.0
 
@@ -34,11 +33,15 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 class Artifacts:
     """The artifacts of one flow run."""
 
-    def __init__(self, scrub: Scrubber) -> None:
-        self._scrub = scrub
+    def __init__(self, scrub: Scrubber, outbox: Outbox) -> None:
+        self._scrub, self._outbox = scrub, outbox
         self._progress: UUID | None = None
         self._span = (0.0, 0.0)
         self._percent = self._shown_at = 0.0
+
+    def name_run(self, name: str) -> None:
+        """The name in Prefect's list of runs."""
+        self._send(get_client(sync_client=True).set_flow_run_name, UUID(flow_run.id), name)
 
     def dashboard(self, url: str) -> None:
         self._send(artifacts.create_link_artifact, self._scrub(url), "Dask dashboard", "dask-dashboard")
@@ -92,14 +95,14 @@ class Artifacts:
 
     def _show(self, percent: float, description: str) -> None:
         self._percent, self._shown_at = percent, time.monotonic()
-        if self._progress is None:
-            self._progress = self._send(artifacts.create_progress_artifact, percent, "progress", description)
-        else:
-            self._send(artifacts.update_progress_artifact, self._progress, percent, description)
+        self._outbox.put(partial(self._save_progress, percent, description), replacing="progress")
 
-    def _send(self, call: Callable[..., Any], *args: Any) -> Any:
-        try:
-            return call(*args)
-        except httpx.HTTPError as error:
-            logger.warning("Cannot save an artifact in Prefect: %s", error)
-            return None
+    def _save_progress(self, percent: float, description: str) -> None:
+        if self._progress is None:
+            created: Any = artifacts.create_progress_artifact(percent, "progress", description)
+            self._progress = created
+        else:
+            artifacts.update_progress_artifact(self._progress, percent, description)
+
+    def _send(self, call: Callable[..., Any], *args: Any) -> None:
+        self._outbox.put(partial(call, *args))

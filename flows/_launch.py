@@ -5,6 +5,7 @@ import logging
 import signal
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -16,9 +17,11 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._pipeline.config import Config, Timing
+from rvfldl_dask._pipeline.config import Config, Timing, load_notify
+from rvfldl_dask._pipeline.notify import Notice, send
 from rvfldl_dask.flows import ModelRefused, prediction_flow, training_flow
 from rvfldl_dask.flows._server import PrefectError, prefect_server
+from rvfldl_dask.flows._stages import on_end
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._location import redact
 
@@ -27,16 +30,32 @@ logger = logging.getLogger("rvfldl_dask")
 _RECONNECT_SECONDS = 30
 
 
-def run_once(flow: Flow[..., Any], config: Config, **parameters: Any) -> dict[str, Any]:
-    """Return the flow's result, also after a refusal by the gate."""
-    with prefect_server():
-        try:
-            return flow(str(config.path), **parameters)
-        except ModelRefused as refusal:
-            assert refusal.result is not None
-            return refusal.result
-        except httpx.HTTPError as error:
-            raise PrefectError(f"the Prefect server failed during the run: {error}") from None
+def run_once(flow: Flow[..., Any], config: Path, **parameters: Any) -> dict[str, Any]:
+    """Return the flow's result, also after a refusal by the gate, or if Prefect could not record its end."""
+    ends: list[Any] = []
+    watching = on_end.set(ends.append)
+    try:
+        with prefect_server():
+            try:
+                state = flow(str(config), **parameters, return_state=True)
+                if not ends:  # Prefect ended the run itself, as when it is cancelled
+                    raise PrefectError(f"the run ended as {state.name}: {state.message}")
+            except httpx.HTTPError as error:
+                if not ends:
+                    raise PrefectError(f"the Prefect server did not start the run: {error}") from None
+                logger.warning("Prefect did not record the end of the run: %s", redact(str(error)))
+    except PrefectError as error:
+        if notify := load_notify(config):  # a block is kept by Prefect, so only a webhook can tell
+            notice = Notice("failed", flow.name, "", config.name, redact(str(error)), [])
+            send(notice, notify, lambda *_: None)
+        raise
+    finally:
+        on_end.reset(watching)
+    if isinstance(end := ends[-1], ModelRefused):
+        end = end.result
+    if isinstance(end, Exception):
+        raise end
+    return end
 
 
 def serve(config: Config, port: int | None = None) -> None:

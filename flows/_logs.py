@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from prefect import get_run_logger
 
 from rvfldl_dask._errors import InputError, RVFLDLError
+from rvfldl_dask._pipeline.run_lock import LockLostError
 from rvfldl_dask._pipeline.scrubbing import Scrubber
 
 
@@ -70,4 +71,4 @@ def storable(error: Exception, scrub: Scrubber) -> RunError:
     if not isinstance(error, RVFLDLError | OSError | MemoryError):
         get_run_logger().error("%s", scrub("".join(traceback.format_exception(error))))
         message = f"unexpected {type(error).__name__}: {error}"
-    return RunError(scrub(message), lasting=isinstance(error, InputError))
+    return RunError(scrub(message), lasting=isinstance(error, InputError | LockLostError))

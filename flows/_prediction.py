@@ -21,6 +21,7 @@ def prediction_flow(config: str) -> State[Any]:
 
 def _predict(stages: Stages) -> State[Any]:
     run = PredictionRun(stages.config, stages.cluster)
+    stages.task("check-config", run.check, (0, 0))()
     with stages.locked("prediction"):
         units = stages.task("find-files", run.find, (0, 5))()
         if units:

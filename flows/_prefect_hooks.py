@@ -5,12 +5,19 @@ import logging
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
+CANNOT_LOAD = 70  # the exit status of a server that fails before it opens its database
 # Run with -c, so that the server imports nothing of ours. It stops when its parent's pipe closes.
-SERVER_PROGRAM = """
-import sys, threading, uvicorn
-from prefect.server.api.server import create_app
+SERVER_PROGRAM = f"""
+import sys, threading, traceback
 
-app = create_app(ephemeral=sys.argv[3] == "api", final=True)
+try:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    app = create_app(ephemeral=sys.argv[3] == "api", final=True)
+except Exception:
+    traceback.print_exc()
+    sys.exit({CANNOT_LOAD})
 config = uvicorn.Config(app, sys.argv[1], int(sys.argv[2]), log_level="error", timeout_graceful_shutdown=2)
 server = uvicorn.Server(config)
 

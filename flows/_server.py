@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import httpx
 from filelock import FileLock
@@ -19,7 +20,8 @@ from prefect.client.orchestration import get_client
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from rvfldl_dask._errors import InputError, RVFLDLError
-from rvfldl_dask.flows._prefect_hooks import SERVER_PROGRAM, drain_workers, is_not_ui_link
+from rvfldl_dask.flows._prefect_hooks import CANNOT_LOAD, SERVER_PROGRAM, drain_workers, is_not_ui_link
+from rvfldl_dask.storage._location import redact
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -40,16 +42,38 @@ def prefect_server(scheduler: bool = False, port: int | None = None) -> Iterator
     if configured:
         if port is not None:
             raise InputError("--port is for a server started here, but PREFECT_API_URL names another")
-        _require_answer(configured)
-        yield
+        with _without_proxy(urlsplit(configured).hostname):
+            _require_answer(configured)
+            yield
         return
-    with local_server(scheduler, port) as url, temporary_settings({PREFECT_API_URL: url}):
+    with (
+        _without_proxy(HOST),
+        local_server(scheduler, port) as url,
+        temporary_settings({PREFECT_API_URL: url}),
+    ):
         if not scheduler:
             logging.getLogger("prefect.flow_runs").addFilter(is_not_ui_link)
         try:
             yield
         finally:
             drain_workers(_STOP_TIMEOUT)
+
+
+@contextmanager
+def _without_proxy(host: str | None) -> Iterator[None]:
+    """Prefect's clients would send even this machine's requests to a proxy, which cannot reach it."""
+    before = {name: os.environ.get(name) for name in ("no_proxy", "NO_PROXY")}
+    exempt = before["no_proxy"] or before["NO_PROXY"]
+    if host in (HOST, "localhost", "::1") and exempt != "*":
+        os.environ.update(dict.fromkeys(before, f"{exempt},{host}" if exempt else host))
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -101,6 +125,11 @@ def _wait_until_up(process: subprocess.Popen[bytes], url: str) -> None:
             if time.monotonic() > deadline:
                 raise PrefectError(f"the Prefect server did not start within {timeout:g} s")
             time.sleep(0.1)
+    if process.returncode == CANNOT_LOAD:
+        raise PrefectError(
+            "the Prefect server cannot be loaded, for the reason above. Usually it does not suit the version "
+            "of a package that it uses: try `pip install --upgrade --upgrade-strategy eager prefect`"
+        )
     raise PrefectError(
         f"the Prefect server stopped as it started. If its database in {get_current_settings().home} belongs "
         "to another version of Prefect, set PREFECT_HOME to a new folder"
@@ -120,6 +149,6 @@ def _require_answer(url: str) -> None:
         error = client.api_healthcheck()
     if error is not None:
         raise PrefectError(
-            f"the Prefect server at {url} does not answer ({error}). Start it, or unset PREFECT_API_URL "
+            f"the Prefect server at {redact(url)} does not answer ({error}). Start it, or unset PREFECT_API_URL "
             "to use an embedded one"
         )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,24 +13,28 @@ from prefect.exceptions import FailedRun
 from prefect.states import Completed, Failed, State
 
 from rvfldl_dask._execution.lazy_cluster import LazyCluster
-from rvfldl_dask._pipeline.config import Config, load_config
+from rvfldl_dask._pipeline.config import Config, load_config, load_notify
 from rvfldl_dask._pipeline.gate import Decision
 from rvfldl_dask._pipeline.run_lock import BusyError, run_lock
 from rvfldl_dask._pipeline.scrubbing import Scrubber
 from rvfldl_dask.flows._artifacts import Artifacts
 from rvfldl_dask.flows._logs import RunError, forwarded_logs, storable
+from rvfldl_dask.flows._outbox import Outbox
 from rvfldl_dask.flows._telling import tell
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Set by a caller that wants a run's result or error even if Prefect cannot record its end.
+on_end: ContextVar[Callable[[Any], object]] = ContextVar("on_end", default=lambda data: None)
+
 
 class Stages:
     """A run's config, cluster and artifacts, and the time that each stage took."""
 
-    def __init__(self, config: Config, scrub: Scrubber) -> None:
+    def __init__(self, config: Config, scrub: Scrubber, outbox: Outbox) -> None:
         self.config, self.scrub = config, scrub
-        self.artifacts = Artifacts(scrub)
+        self.artifacts = Artifacts(scrub, outbox)
         self.cluster = LazyCluster(config.cluster, self.artifacts.progress, self.artifacts.dashboard)
         self.seconds: dict[str, float] = {}
 
@@ -60,7 +65,7 @@ class Stages:
         return as_task(attempt)
 
     def gate(self, decide: Callable[[], Decision], percent: tuple[float, float]) -> Decision:
-        """A task that ends as Refused, a failed state, unless the model passes. The run goes on either way."""
+        """A task that ends as Refused, a failed state, unless the model passes. The run goes on."""
         decisions: list[Decision] = []
 
         def judge() -> State[Any]:
@@ -73,11 +78,11 @@ class Stages:
         return decisions[-1]
 
     @contextmanager
-    def locked(self, lock: str) -> Iterator[None]:
-        """Hold the run lock. However the block ends, the cluster is closed and the times are shown."""
-        with run_lock(self.config.model.workspace, lock), closing(self.cluster):
+    def locked(self, lock: str) -> Iterator[Callable[[], None]]:
+        """As `run_lock`. However the block ends, the cluster is closed and the times are shown."""
+        with run_lock(self.config.model.workspace, lock) as require_lock, closing(self.cluster):
             try:
-                yield
+                yield require_lock
             finally:
                 rows = [{"stage": name, "seconds": round(value, 2)} for name, value in self.seconds.items()]
                 self.artifacts.table("stage-times", "The time of each stage", rows)
@@ -85,25 +90,26 @@ class Stages:
 
 
 def _may_pass(task: Task[..., Any], task_run: Any, state: State[Any]) -> bool:
-    return not (isinstance(state.data, RunError) and state.data.lasting)
+    return state.name != "Refused" and not (isinstance(state.data, RunError) and state.data.lasting)
 
 
 def run_flow(config: str, body: Callable[[Stages], State[Any]]) -> State[Any]:
     """Run a flow's body on a config file. A failure becomes a state whose message names the cause."""
-    scrub, settings = Scrubber(), None
-    with forwarded_logs(scrub):
+    scrub, notify = Scrubber(), load_notify(config)
+    with forwarded_logs(scrub), closing(Outbox()) as outbox:
         try:
             settings = load_config(config)
             scrub.learn(settings)
-            state = body(Stages(settings, scrub))
+            state = body(Stages(settings, scrub, outbox))
         except BusyError as error:
             message = scrub(str(error))
-            return Completed(name="Skipped", message=message, data={"status": "skipped", "reason": message})
+            state = Completed(name="Skipped", message=message, data={"status": "skipped", "reason": message})
         except Exception as error:
             failure = storable(error, scrub)
             state = Failed(message=str(failure), data=failure)
-        if settings is not None:
-            tell(state, settings)
+        on_end.get()(state.data)
+        if notify is not None:
+            tell(state, config, notify)
         return state
 
 

@@ -11,7 +11,6 @@ from rvfldl_dask._errors import RVFLDLError
 from rvfldl_dask._pipeline.outcome import verdict
 from rvfldl_dask._pipeline.training_run import TrainingRun, check_places
 from rvfldl_dask.flows._stages import Stages, completed, run_flow
-from rvfldl_dask.flows._telling import name_run
 
 
 class ModelRefused(RVFLDLError):
@@ -36,8 +35,8 @@ def training_flow(config: str, retrain: bool = False) -> State[Any]:
 def _train(stages: Stages, retrain: bool) -> State[Any]:
     task, show = stages.task, stages.artifacts
     task("check-config", partial(check_places, stages.config), (0, 0))()
-    run = TrainingRun(stages.config, stages.cluster)
-    with stages.locked("training"):
+    with stages.locked("training") as require_lock:
+        run = TrainingRun(stages.config, stages.cluster, require_lock)
         arriving = task("ingest", run.ingest, (0, 10))()
         if arriving:
             verdicts = task("check-batches", run.check, (10, 20))(arriving)
@@ -56,7 +55,7 @@ def _train(stages: Stages, retrain: bool) -> State[Any]:
             decision = stages.gate(partial(run.gate, comparison), (92, 92))
             show.gate(decision, comparison)
             task("publish", run.publish, (92, 100))(model, decision)
-            name_run(f"version-{run.outcome.version}" + "-refused" * (not decision.passed))
+            show.name_run(f"version-{run.outcome.version}" + "-refused" * (not decision.passed))
         show.table(
             "warnings", "What the owner should know", [{"warning": text} for text in run.outcome.warnings]
         )

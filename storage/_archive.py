@@ -1,5 +1,6 @@
 """Named arrays in one `.npz` file, with a checksummed index and no pickle."""
 
+import errno
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from rvfldl_dask._errors import RVFLDLError, StorageError
-from rvfldl_dask.storage._documents import Document, damaged, decode, digest, encode
-from rvfldl_dask.storage._location import Location, redact
+from rvfldl_dask.storage._documents import Document, decode, digest, encode
+from rvfldl_dask.storage._location import DamagedError, Location, reason, redact
 
 Arrays = dict[str, NDArray[Any]]
 _INDEX = "index.json"
@@ -49,8 +50,10 @@ def read_archive(place: Location, checksum: str | None = None) -> tuple[Document
     except (RVFLDLError, MemoryError):
         raise
     except Exception as error:  # zipfile and numpy raise a dozen kinds for a broken file
-        raise StorageError(f"{place} is damaged or unreadable: {redact(str(error))}") from None
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # EINVAL is a bad offset
+            raise StorageError(f"cannot read {place}: {reason(error)}") from None
+        raise DamagedError(f"{place} is damaged or unreadable: {redact(str(error))}") from None
     found = {name: _checksum(array) for name, array in arrays.items()}
     if found != index["arrays"] or checksum not in (None, digest(found)):
-        raise damaged(place)
+        raise DamagedError(f"{place} is damaged: it does not match its checksum")
     return index["meta"], arrays

@@ -61,6 +61,10 @@ class MissingError(StorageError):
     """A file is not there."""
 
 
+class DamagedError(StorageError):
+    """A file was read, and is not what was written. Trying again cannot help."""
+
+
 class TakenError(StorageError):
     """An exclusive create found a file already there."""
 

@@ -110,11 +110,22 @@ class Api:
         body = {}
         if run is not None:
             body = {kind: {"flow_run_id": {"any_": [str(run.state_details.flow_run_id)]}}}
-        return httpx.post(f"{self.url}/{kind}/filter", json=body, trust_env=False).raise_for_status().json()
+        return self.post(f"{kind}/filter", body)
 
     def flow_run(self, run):
         url = f"{self.url}/flow_runs/{run.state_details.flow_run_id}"
         return httpx.get(url, trust_env=False).raise_for_status().json()
+
+    def ended_task(self, run, name):
+        """The run's task of this name, once its end has arrived."""
+
+        def ended():
+            return [t for t in self.find("task_runs", run) if t["name"].startswith(name) and t["end_time"]]
+
+        return until(ended, 60)[0]
+
+    def post(self, path, body):
+        return httpx.post(f"{self.url}/{path}", json=body, trust_env=False).raise_for_status().json()
 
     def artifacts(self, run):
         found = self.find("artifacts", run)

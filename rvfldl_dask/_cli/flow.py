@@ -68,34 +68,40 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _train(path: str | Path, retrain: bool, as_json: bool) -> int:
-    from rvfldl_dask._pipeline.config import load_config
+    file = _checked(path, predicts=False)
 
-    pass
     from rvfldl_dask._pipeline.outcome import describe
-    from rvfldl_dask._pipeline.training_run import check_places
-
-    config = load_config(path)
-    check_places(config)
-
     from rvfldl_dask.flows import training_flow
     from rvfldl_dask.flows._launch import run_once
 
-    return _report(run_once(training_flow, config, retrain=retrain), describe, as_json)
+    return _report(run_once(training_flow, file, retrain=retrain), describe, as_json)
 
 
 def _predict(path: str, as_json: bool) -> int:
-    from rvfldl_dask._pipeline.config import load_config
+    file = _checked(path, predicts=True)
+
     from rvfldl_dask._pipeline.outcome import describe_predictions
-    from rvfldl_dask.storage._registry import resolve_model
-
-    config = load_config(path)
-    config.prediction()
-    resolve_model(config.model.output)
-
     from rvfldl_dask.flows import prediction_flow
     from rvfldl_dask.flows._launch import run_once
 
-    return _report(run_once(prediction_flow, config), describe_predictions, as_json)
+    return _report(run_once(prediction_flow, file), describe_predictions, as_json)
+
+
+def _checked(path: str | Path, predicts: bool) -> Path:
+    """The config's full path. A mistake in its text ends the command at once, unless [notify] awaits it.
+
+    All else is for the flow to find, so that it leaves a failed run.
+    """
+    from rvfldl_dask._pipeline.config import load_config, load_notify
+
+    try:
+        config = load_config(path)
+        _ = config.prediction() if predicts else config.training_data()
+    except InputError:
+        if load_notify(path) is None:
+            raise
+        return Path(path).expanduser().absolute()
+    return config.path
 
 
 def _report(result: dict[str, Any], describe: Any, as_json: bool) -> int:

@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client, performance_report
+from distributed import Client, SpecCluster, Worker, performance_report
 from distributed.comm.inproc import global_manager
 
 _failed_keys: deque[Any] = deque(maxlen=1000)
@@ -32,6 +32,23 @@ def mark_as_root(task: Task) -> None:
 def set_in_process_host(host: str) -> None:
     """Otherwise Dask finds a host for in-process addresses by routing a socket to a public DNS server."""
     global_manager._ip = global_manager._ip or host
+
+
+def awaited_peers(worker: Worker) -> list[str]:
+    """The workers from which this one is fetching results."""
+    return sorted(worker.state.in_flight_workers)
+
+
+async def submit_workers(cluster: SpecCluster, count: int) -> str | None:
+    """Scale the cluster, and return why a worker could not be started. `scale` alone only logs that."""
+    cluster.scale(count)
+    try:
+        await cluster._correct_state_internal()
+        # One that the constructor asked for may have failed already. Awaiting it tries again.
+        await asyncio.gather(*cluster.workers.values())
+    except Exception as error:
+        return " ".join(str(error.__cause__ or error).split()) or type(error).__name__
+    return None
 
 
 async def disable_message_logs(client: Client) -> None:

@@ -12,17 +12,19 @@ from typing import Any
 
 import dask.config
 from dask.utils import parse_bytes
-from distributed import Nanny, Scheduler, SpecCluster, Worker
+from distributed import Nanny, Scheduler, SpecCluster, Status, Worker
+from distributed.comm import CommClosedError
 
 from rvfldl_dask._errors import ClusterError, InputError
 from rvfldl_dask._execution.blas import available_threads
-from rvfldl_dask._execution.dask_hooks import set_in_process_host
-from rvfldl_dask._execution.local import machine_memory
+from rvfldl_dask._execution.dask_hooks import set_in_process_host, submit_workers
+from rvfldl_dask._execution.limits import machine_memory
 from rvfldl_dask._execution.options import ClusterOptions
 
 logger = logging.getLogger("rvfldl_dask")
 
 LOOPBACK = "127.0.0.1"
+_LOGS_OF_CONNECTIONS = ("worker", "nanny", "scheduler", "core", "batched")
 _LOCAL_CONFIG = {
     # Jobs are long, so one that waits behind another would leave some other core idle.
     "distributed.scheduler.worker-saturation": 1.0,
@@ -130,13 +132,28 @@ def _named_cluster(options: ClusterOptions) -> Iterator[Any]:
     with _exit_on_termination(), _environment_restored(), ExitStack() as stack:
         try:
             cluster = stack.enter_context(_closing(cluster_class(**options.cluster_args)))
+            _scale(cluster, options)
             if options.max_workers:
                 cluster.adapt(minimum=options.min_workers, maximum=options.max_workers)
-            elif options.workers:
-                cluster.scale(options.workers)
         except Exception as error:
             raise ClusterError(f"Cannot start {name}: {error.__cause__ or error}") from error
         yield cluster
+
+
+def _scale(cluster: Any, options: ClusterOptions) -> None:
+    """Ask for `workers`, or else for at least `min_workers`. A queue's refusal is raised at once."""
+    if not isinstance(cluster, SpecCluster):  # there is no common way to ask what it has planned
+        too_few = not options.max_workers and options.min_workers > options.cluster_args.get("n_workers", 1)
+        if options.workers or too_few:
+            cluster.scale(options.workers or options.min_workers)
+        return
+    count = options.workers or max(options.min_workers, len(cluster.plan))
+    if refusal := cluster.sync(submit_workers, cluster, count):
+        jobs = [name for name, job in cluster.workers.items() if job.status == Status.running]
+        started = sum(len(cluster.worker_spec[name].get("group", [name])) for name in jobs)
+        if started < options.min_workers:
+            raise ClusterError(refusal)
+        logger.warning("Only %d of %d workers could be started: %s", started, count, refusal)
 
 
 @contextmanager
@@ -145,10 +162,21 @@ def _closing(cluster: Any) -> Iterator[Any]:
     try:
         yield cluster
     finally:
+        logs = [logging.getLogger(f"distributed.{name}") for name in _LOGS_OF_CONNECTIONS]
+        for log in logs:
+            log.addFilter(_is_not_closed_connection)
         try:
             cluster.close()
         except Exception as error:
             logger.warning("The cluster did not close cleanly, so workers may be left running: %r", error)
+        finally:
+            for log in logs:
+                log.removeFilter(_is_not_closed_connection)
+
+
+def _is_not_closed_connection(record: logging.LogRecord) -> bool:
+    """Closing cuts off whatever heartbeat or message is under way, and Dask logs that as a failure."""
+    return not (record.exc_info and isinstance(record.exc_info[1], CommClosedError))
 
 
 @contextmanager

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from distributed import Client
 
 from rvfldl_dask._errors import ClusterError
+from rvfldl_dask._execution.links import LONGEST_CUT, find_cuts, may_be_cut
 
 logger = logging.getLogger("rvfldl_dask")
 T = TypeVar("T")
 
 _TICK = 0.1
 _PROBE_INTERVAL = 1.0
+_LINK_INTERVAL = 5.0
 _PAUSED = (
     "Every worker is paused because its memory is nearly full. Give the workers more memory, "
     "or lower n_hidden, n_components or n_folds."
@@ -26,7 +28,8 @@ _PAUSED = (
 class Watchdog:
     """Runs the client's calls while asking the scheduler, once a second, which workers it has.
 
-    `timeout` is the seconds to wait for the scheduler to answer, or for enough workers.
+    `timeout` is the seconds to wait for the scheduler to answer, for enough workers, or (up to a minute)
+    for a broken link to a worker.
     """
 
     def __init__(self, client: Client, timeout: float) -> None:
@@ -36,19 +39,22 @@ class Watchdog:
         self._probe: Future[Any] | None = None
         self._since_answer = 0.0
         self._without_workers = 0.0
+        self._link_probe: Future[str | None] | None = None
+        self._since_link_probe = 0.0
 
     def call(
         self, start: Callable[[], Awaitable[T]], on_tick: Callable[[], object] = lambda: None, needs: int = 1
     ) -> T:
         """Await `start()` on the client's event loop. Meanwhile `needs` workers must be there."""
         pending, last = self._submit(start), time.monotonic()
-        self._without_workers = 0.0
+        self._without_workers = self._since_link_probe = 0.0
         try:
             while not wait([pending], _TICK).done:
                 # Capped, so that time for which this process was suspended does not count as a timeout.
                 elapsed, last = min(time.monotonic() - last, 5 * _TICK), time.monotonic()
                 self._check_scheduler(elapsed)
                 self._check_workers(elapsed, needs)
+                self._check_links(elapsed)
                 on_tick()
             return pending.result()
         except Exception:
@@ -56,6 +62,9 @@ class Watchdog:
             raise
         finally:
             pending.cancel()
+            if self._link_probe is not None:
+                self._link_probe.cancel()
+                self._link_probe = None
 
     def await_workers(self, count: int = 1) -> None:
         """Return once `count` workers are there, with `workers` up to date."""
@@ -105,6 +114,22 @@ class Watchdog:
             raise ClusterError(
                 f"The Dask scheduler at {self.address} has not answered for {self.timeout:g} s (timeout)."
             )
+
+    def _check_links(self, elapsed: float) -> None:
+        self._since_link_probe += elapsed
+        seconds = min(self.timeout, LONGEST_CUT)
+        if self._link_probe is None:
+            is_due = self._since_link_probe >= min(_LINK_INTERVAL, seconds)
+            if is_due and not self.address.startswith("inproc://") and may_be_cut(self.workers):
+                self._link_probe = self._submit(lambda: find_cuts(self.client, seconds))
+        elif self._link_probe.done():
+            probe, self._link_probe, self._since_link_probe = self._link_probe, None, 0.0
+            if not probe.cancelled() and probe.exception() is None and (cuts := probe.result()):
+                raise ClusterError(
+                    f"The network between the workers is broken: {cuts}. They all still report to the "
+                    "scheduler, which would wait for ever. Open the workers' ports to each other and to the "
+                    "scheduler, or stop the worker that is cut off."
+                )
 
     def _check_workers(self, elapsed: float, needs: int) -> None:
         available = sum(map(_can_work, self.workers.values()))

@@ -14,6 +14,7 @@ import psutil
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, mapping_on
 from rvfldl_dask._pipeline.config import DataSettings, Files
+from rvfldl_dask._pipeline.paths import is_inside
 from rvfldl_dask.storage import Store, ingest
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
@@ -23,6 +24,7 @@ from rvfldl_dask.storage._readers.files import is_remote, shown
 logger = logging.getLogger("rvfldl_dask")
 
 _LONGEST_WAIT = 10.0
+_MOST_LINES, _EXAMPLES = 20, 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,15 @@ class Problem:
 
     def __str__(self) -> str:
         return self.problem if self.source in self.problem else f"{self.source}: {self.problem}"
+
+
+def log_some(lines: list[str], rest: str) -> None:
+    """Log all the lines, or if there are many a few as examples."""
+    examples = lines if len(lines) <= _MOST_LINES else lines[:_EXAMPLES]
+    for line in examples:
+        logger.info("%s", line)
+    if more := len(lines) - len(examples):
+        logger.info("%s more %s", f"{more:,}", rest)
 
 
 def settled(units: list[Unit], settle: timedelta) -> tuple[list[Unit], list[Problem]]:
@@ -83,8 +94,7 @@ def _open_for_writing() -> set[str]:
 
 def outside(units: Iterable[Unit], *folders: str) -> list[Unit]:
     """Leave out what a run writes itself, which may lie in the folder that feeds it."""
-    inside = tuple(f"{folder.rstrip('/')}/" for folder in folders)
-    return [unit for unit in units if not f"{unit.name}/".startswith(inside)]
+    return [unit for unit in units if not any(is_inside(unit.name, folder) for folder in folders)]
 
 
 def list_arrivals(files: Files, batch_per_folder: bool) -> Listing:
@@ -123,8 +133,7 @@ def ingest_arrivals(
             raise
         logger.info("%s", error)
         return [], []
-    for skipped in listing.skipped:
-        logger.info("Passed over %s", skipped)
+    log_some([f"Passed over {skipped}" for skipped in listing.skipped], "files were passed over")
     units, problems = settled(_without_validation(outside(listing.units, workspace), data), data.settle)
     report = ingest(
         units,
@@ -139,6 +148,7 @@ def ingest_arrivals(
     for name, batch in report.changed.items():
         advice = f"to learn its new content, withdraw batch {batch.number}"
         problems.append(Problem(shown(name), f"it has changed since it was ingested; {advice}"))
+    lines = []
     for added in report.added:
         name, batch = shown(added.batch.source), added.batch
         labels = f"labels from {added.labels_from}" if added.labels_from else "no labels"
@@ -147,11 +157,12 @@ def ingest_arrivals(
             Problem(name, note.removeprefix("warning: ")) for note in added.notes if note not in notes
         ]
         facts = "; ".join([f"{batch.n_samples} x {added.n_features}", labels, *notes])
-        logger.info("Batch %d is %s: %s", batch.number, name, facts)
+        lines.append(f"Batch {batch.number} is {name}: {facts}")
         if added.skipped_list:
             problems.append(
                 Problem(name, f"{batch.n_skipped} bad rows were skipped; see {added.skipped_list}")
             )
+    log_some(lines, "batches were added")
     if not report.version:
         causes = "; ".join(map(str, problems)) or f"{shown(data.source.source)} holds no training files"
         raise InputError(f"there are no rows to learn from: {causes}")

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,6 +19,7 @@ from rvfldl_dask._execution.options import ClusterOptions
 from rvfldl_dask._model.drift import DRIFT_LIMIT
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._pipeline.config_tables import ConfigTable, Duration, read_table, require_known
+from rvfldl_dask._pipeline.paths import is_inside
 from rvfldl_dask.storage import ReadOptions
 
 Text = Annotated[str, Field(min_length=1)]
@@ -197,6 +199,8 @@ class NotifySettings(ConfigTable):
             raise InputError("give either webhook or webhook_variable, not both")
         if self.webhook and not self.webhook.startswith(("http://", "https://")):
             raise InputError("webhook must start with http:// or https://")
+        if self.webhook_variable and "://" in self.webhook_variable:
+            raise InputError("webhook_variable must be the name of an environment variable, not a URL")
         if self.block and self.block.count("/") != 1:
             raise InputError("block must be a block's type and name, such as 'slack-webhook/alerts'")
         return self
@@ -229,20 +233,32 @@ class Config:
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Read a config and check all of it. Relative paths are relative to the file."""
+    file, written = _read(path)
+    try:
+        return _config(file, written)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def load_notify(path: str | os.PathLike[str]) -> NotifySettings | None:
+    """A config's [notify] table, if it has a sound one: its owner wants to hear of a mistake elsewhere."""
+    with suppress(InputError):
+        if isinstance(table := _read(path)[1].get("notify"), dict):
+            return read_table(NotifySettings, table, "[notify]")
+    return None
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
     if "://" in os.fspath(path):
         raise InputError("the config must be a file on this machine, not a URL")
     file = Path(path).expanduser()
     file = file.parent.resolve() / file.name
     try:
-        written = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return file, tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    try:
-        return _config(file, written)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _config(file: Path, written: dict[str, Any]) -> Config:
@@ -265,8 +281,8 @@ def _config(file: Path, written: dict[str, Any]) -> Config:
         | ({"notify": written["notify"] | {"webhook": "***"}} if "webhook" in tables["notify"] else {}),
     )
     if config.data is not None:
-        store, output = (f"{url.rstrip('/')}/" for url in (config.data.store, config.model.output))
-        if store.startswith(output) or output.startswith(store):
+        store, output = config.data.store, config.model.output
+        if is_inside(store, output) or is_inside(output, store):
             raise InputError("[data] store and [model] output must be separate folders")
     return config
 

@@ -2,16 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
 import httpx
 
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._pipeline.config import NotifySettings
 
 logger = logging.getLogger("rvfldl_dask")
 
 _TIMEOUT_SECONDS = 10.0
+_CLIENT_LOGS = ("httpx", "apprise", "urllib3.connectionpool")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Notice:
 
     @property
     def subject(self) -> str:
-        return f"{self.flow} {self.run}: {self.status}"
+        return f"{self.flow} {self.run}".strip() + f": {self.status}"
 
     @property
     def text(self) -> str:
@@ -44,14 +47,15 @@ def send(notice: Notice, settings: NotifySettings, to_block: Callable[[str, Noti
     events = {notice.status, *["warning"] * bool(notice.warnings)}
     channels = {
         "webhook": _post,
-        "webhook_variable": lambda name, notice: _post(os.environ[name], notice),
+        "webhook_variable": _post_to_variable,
         "block": to_block,
     }
     for key, deliver in channels.items():
         if (target := getattr(settings, key)) is None or events.isdisjoint(settings.on):
             continue
         try:
-            deliver(target, notice)
+            with _clients_silenced():
+                deliver(target, notice)
         except Exception as error:
             logger.warning("The notification to [notify] %s failed: %s", key, _cause(error))
 
@@ -59,16 +63,27 @@ def send(notice: Notice, settings: NotifySettings, to_block: Callable[[str, Noti
 def _cause(error: Exception) -> str:
     if isinstance(error, httpx.HTTPStatusError):
         return f"status {error.response.status_code}"
-    return "the variable is not set" if isinstance(error, KeyError) else type(error).__name__
+    return str(error) if isinstance(error, InputError) else type(error).__name__
 
 
 def _post(url: str, notice: Notice) -> None:
-    # httpx logs each request's URL.
-    requests, quiet = logging.getLogger("httpx"), logging.Filter("nothing")
-    requests.addFilter(quiet)
+    httpx.post(url, json=asdict(notice) | {"text": notice.text}, timeout=_TIMEOUT_SECONDS).raise_for_status()
+
+
+def _post_to_variable(name: str, notice: Notice) -> None:
+    if not os.environ.get(name):
+        raise InputError("the variable is not set")
+    _post(os.environ[name], notice)
+
+
+@contextmanager
+def _clients_silenced() -> Iterator[None]:
+    """The HTTP clients, ours and those of Prefect's blocks, log each request's URL."""
+    logs, nothing = [logging.getLogger(name) for name in _CLIENT_LOGS], logging.Filter("nothing")
+    for log in logs:
+        log.addFilter(nothing)
     try:
-        httpx.post(
-            url, json=asdict(notice) | {"text": notice.text}, timeout=_TIMEOUT_SECONDS
-        ).raise_for_status()
+        yield
     finally:
-        requests.removeFilter(quiet)
+        for log in logs:
+            log.removeFilter(nothing)

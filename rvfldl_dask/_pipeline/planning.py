@@ -44,7 +44,8 @@ def plan(
                 "nothing", f"the gate refused version {newest.version} for this data", newest.version
             )
     if current is None:
-        return RunPlan("train", "there is no current model")
+        lost = registry.current_number
+        return RunPlan("train", f"version {lost} is damaged" if lost else "there is no current model")
     if changed := _changed_settings(current, config, store):
         return RunPlan("train", f"the settings changed: {', '.join(changed)}")
     if due := _retrain_due(config, newest or current, now):

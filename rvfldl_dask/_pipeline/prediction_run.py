@@ -1,7 +1,6 @@
 """The stages of a batch prediction: a file of predictions for each source file that has none yet."""
 
 import logging
-import posixpath
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +13,14 @@ from rvfldl_dask._model.format import read_model
 from rvfldl_dask._operations.prediction import Extras, check_extras, pinned, write_predictions
 from rvfldl_dask._pipeline.arrivals import outside, settled
 from rvfldl_dask._pipeline.config import Config
+from rvfldl_dask._pipeline.paths import below
 from rvfldl_dask.storage import Store
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import kind_of
 from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._readers import Expected, NoFilesError, Unit, list_units
 from rvfldl_dask.storage._readers.files import is_remote, shown
+from rvfldl_dask.storage._registry import resolve_model
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -33,6 +34,11 @@ class PredictionRun:
         self.warnings: list[str] = []
         self.model: FittedModel | None = None
         self._extras = Extras()
+
+    def check(self) -> None:
+        """Refuse a registry without a current model, unless this config's training has yet to make one."""
+        if self.config.data is None:
+            resolve_model(self.config.model.output)
 
     def find(self) -> list[Unit]:
         """The complete sources that have no predictions yet."""
@@ -87,16 +93,9 @@ class PredictionRun:
 
     def _target(self, unit: Unit) -> Location:
         """The output keeps the source's path below the pattern's folder, so that no two names collide."""
-        root = (
-            posixpath.dirname(unit.name)
-            if unit.name == self._settings.source.source
-            else self._settings.source.source
-        )
-        while not unit.name.startswith(root.rstrip("/") + "/"):
-            root = posixpath.dirname(root)
-        return locate(self._settings.output) / (
-            unit.name[len(root) :].lstrip("/") + f".predictions.{self._settings.format}"
-        )
+        settings = self._settings
+        name = below(unit.name, settings.source.source)
+        return locate(settings.output) / f"{name}.predictions.{settings.format}"
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -1,6 +1,7 @@
 """What a registry held when a run began."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rvfldl_dask._data.sources import Source
@@ -9,6 +10,7 @@ from rvfldl_dask._model.format import read_model, read_record
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._tasks.base import Scores
 from rvfldl_dask.storage import Registry, Store
+from rvfldl_dask.storage._location import DamagedError, MissingError
 from rvfldl_dask.storage._registry import Version
 
 
@@ -56,19 +58,45 @@ class Published:
     def model(self) -> FittedModel:
         return read_model(self.url)
 
+    def damage_to_sums(self) -> str | None:
+        """Only an update reads the sums, so their damage shows no sooner."""
+        try:
+            if self.model.kept is not None:
+                self.model.kept()
+        except (DamagedError, MissingError) as error:
+            return str(error)
+        return None
+
 
 @dataclass(frozen=True)
 class RegistryState:
-    """The version that serves, and the one added last. They differ after a refusal or a rollback."""
+    """The version that serves, and the one added last. They differ after a refusal or a rollback.
+
+    A version that cannot be loaded counts as none, and `damage` has the reason under its number.
+    `current_number` is the registry's pointer, whatever the state of that version.
+    """
 
     current: Published | None
     newest: Published | None
+    current_number: int | None = None
+    damage: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, registry: Registry) -> "RegistryState":
         versions = registry.versions()
-        current = next((Published.of(registry, version) for version in versions if version.current), None)
-        return cls(current, Published.of(registry, versions[-1]) if versions else None)
+        current = next((version.version for version in versions if version.current), None)
+        newest = versions[-1].version if versions else None
+        found: dict[int | None, Published] = {}
+        damage = {}
+        for version in (version for version in versions if version.version in (current, newest)):
+            try:
+                published = Published.of(registry, version)
+                if version.current:
+                    _ = published.model
+                found[version.version] = published
+            except (DamagedError, MissingError) as error:
+                damage[version.version] = str(error)
+        return cls(found.get(current), found.get(newest), current, damage)
 
 
 def is_superseded(version: Published, store: Store) -> bool:

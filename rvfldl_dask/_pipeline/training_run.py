@@ -1,6 +1,7 @@
 """The stages of a training run, in order. Each may be repeated after a failure, and none needs Prefect."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._model.training import find_misfit, train
 from rvfldl_dask._model.updating import update
 from rvfldl_dask._pipeline import batch_check, planning
-from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals
+from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals, log_some
 from rvfldl_dask._pipeline.comparison import compare_on_files, compare_on_split
 from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask._pipeline.gate import Comparison, Decision, Suspect, decide
@@ -57,13 +58,18 @@ def _held_out_accuracy(spec: ModelSpec, record: Record) -> float | None:
 
 
 class TrainingRun:
-    """One run of a config. The caller holds the run lock, and closes the cluster."""
+    """One run of a config. The caller holds the run lock, and closes the cluster.
+
+    `require_lock` raises if the lock has been lost. It is called before each change that others would see.
+    """
 
     _store: Store
     _versions: RegistryState
 
-    def __init__(self, config: Config, cluster: LazyCluster) -> None:
-        self.config, self.cluster = config, cluster
+    def __init__(
+        self, config: Config, cluster: LazyCluster, require_lock: Callable[[], None] = lambda: None
+    ) -> None:
+        self.config, self.cluster, self._require_lock = config, cluster, require_lock
         self.outcome = Outcome(shown(config.model.output))
         self._data, self._registry = config.training_data(), Registry(config.model.output)
         self._checkpoint = (locate(config.model.workspace) / "checkpoints").url
@@ -77,7 +83,11 @@ class TrainingRun:
             self._warn(str(problem))
         # The run keeps to this version, so that a batch added meanwhile is not learned unchecked.
         self._store, self._versions = Store.open(self._data.store), RegistryState.of(self._registry)
-        return batch_check.arriving(self._store, self._versions) if self.config.gate.check_batches else []
+        for version, damage in self._versions.damage.items():
+            self._warn(f"Version {version} cannot be loaded, so it counts as none: {damage}")
+        arriving = batch_check.arriving(self._store, self._versions) if self.config.gate.check_batches else []
+        # What a damaged version had learned is not known, and must not be put on trial again.
+        return [n for n in arriving if not self._versions.damage or n in self.outcome.ingested]
 
     def check(self, batches: list[int]) -> dict[int, BatchVerdict]:
         """Withdraw the batches that are far below the usual."""
@@ -86,15 +96,17 @@ class TrainingRun:
             batches, store, current, self.config.gate, self.cluster.workers(store)
         )
         sources = {batch.number: shown(batch.source) for batch in store.batches}
-        aside = []
+        aside, others = [], []
         for number, verdict in verdicts.items():
             name = f"Batch {number} ({sources[number]})"
             if verdict.outcome == "set aside":
+                self._require_lock()
                 withdraw(self._data.store, number, f"set aside by the flow: {verdict.reason}")
                 self._warn(f"{name} is set aside: {verdict.reason}")
                 aside.append(number)
             else:
-                logger.info("%s is %s: %s", name, verdict.outcome, verdict.reason)
+                others.append(f"{name} is {verdict.outcome}: {verdict.reason}")
+        log_some(others, "batches are not set aside")
         self._store, self.outcome.set_aside = store.select(set(sources) - set(aside)), aside
         return verdicts
 
@@ -111,6 +123,9 @@ class TrainingRun:
     def plan(self, retrain: bool = False) -> planning.RunPlan:
         plan = planning.plan(self.config, self._store, self._versions, self._started, retrain)
         current = self._versions.current
+        if plan.action == "update" and current is not None and (damage := current.damage_to_sums()):
+            self._warn(f"Version {current.version} still predicts, but it cannot be updated: {damage}")
+            plan = planning.RunPlan("train", f"the sums of version {current.version} are damaged")
         if plan.new and current is not None:
             new = Source.of_store(self._store.select(plan.new))
             if reason := find_misfit(current.model, new, self.cluster.workers(self._store)):
@@ -177,11 +192,11 @@ class TrainingRun:
 
     def _add(self, model: FittedModel, decision: Decision) -> int:
         current, outcome = self._versions.current, self.outcome
-        baseline = None if current is None else current.version
 
         def save(url: str) -> None:
             write_model(model, url)
-            if self._registry.current() != baseline:
+            self._require_lock()
+            if self._registry.current() != self._versions.current_number:
                 raise InputError(
                     "the current version was changed during the run, so the gate's answer is out of date; "
                     "nothing was published, and the next run starts from the version that is current now"
@@ -195,7 +210,7 @@ class TrainingRun:
             "seed": model.record.seed,
             "package_version": __version__,
             "metrics": outcome.validation and outcome.validation.as_json(),
-            "gate": {**asdict(decision), "against": baseline},
+            "gate": {**asdict(decision), "against": current and current.version},
             "terms": planning.gate_terms(self.config, current),
             "cadence": asdict(planning.cadence(outcome.action, self._versions.newest, self._started)),
             "run": self._token,

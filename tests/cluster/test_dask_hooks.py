@@ -45,6 +45,16 @@ def test_global_manager_ip_names_in_process_addresses(monkeypatch):
     assert manager.new_address().startswith("127.0.0.1/"), "Dask no longer reads global_manager._ip"
 
 
+def test_in_flight_workers_lists_the_peers_being_fetched_from(client):
+    (worker,) = client.cluster.workers.values()
+    assert dask_hooks.awaited_peers(worker) == [], "WorkerState.in_flight_workers is gone"
+
+
+def test_correct_state_internal_starts_the_workers(client):
+    assert asyncio.iscoroutinefunction(client.cluster._correct_state_internal)
+    assert client.sync(dask_hooks.submit_workers, client.cluster, 1) is None
+
+
 def test_recent_message_log_is_where_streams_keep_messages(client):
     with Client(client.cluster, set_as_default=False) as second:
         second.submit(abs, -1).result()

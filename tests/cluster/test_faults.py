@@ -151,6 +151,14 @@ def test_killed_driver_resumes_with_the_same_command(tmp_path, killed, store, un
     assert_same(load_model(folder / "model"), undisturbed)
 
 
+def test_an_unwritable_checkpoint_is_only_a_warning(tmp_path, store, undisturbed, monkeypatch, capsys):
+    monkeypatch.setenv("RVFLDL_CHECKPOINT_SECONDS", "0")
+    (tmp_path / "file").touch()
+    assert main([*command(store, tmp_path / "model"), "--checkpoint", str(tmp_path / "file" / "sums")]) == 0
+    assert capsys.readouterr().err.count("Going on without a checkpoint") == 1
+    assert_same(load_model(tmp_path / "model"), undisturbed)
+
+
 @pytest.mark.parametrize("change", ["slots", "seed", "setting", "rows"])
 def test_checkpoint_is_reused_only_by_the_same_job(tmp_path, killed, store, undisturbed, log, change):
     checkpoint = str(shutil.copytree(killed / "model.checkpoint", tmp_path / "checkpoint"))

@@ -1,9 +1,12 @@
 """Clusters that this package starts: on this machine, or from a named class."""
 
+import asyncio
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 
 import cluster_jobs
 import psutil
@@ -14,6 +17,7 @@ from distributed import LocalCluster, SpecCluster
 from rvfldl_dask import ClusterError
 from rvfldl_dask._execution.connect import open_cluster
 from rvfldl_dask._execution.jobs import Persisted, job
+from rvfldl_dask._execution.launch import launch
 from rvfldl_dask._execution.options import ClusterOptions
 
 LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_")
@@ -103,12 +107,73 @@ def test_running_cluster_that_scaled_to_nothing_is_woken():
             assert executor.run([job("magnitude", abs, -1)]) == [1]
 
 
-def test_named_class_is_closed_when_no_worker_comes():
+@pytest.fixture
+def queue(tmp_path, monkeypatch):
+    """Options for dask-jobqueue on stubs of Slurm's commands. They accept four jobs, and run none."""
+    stubs = {
+        "sbatch": """exec 9> lock; flock 9; n=$(($(cat submitted | wc -l) + 1))
+            [ $n -le $(cat room) ] || { echo 'sbatch: error: Invalid account' >&2; exit 1; }
+            echo $n >> submitted; echo Submitted batch job $n""",
+        "scancel": "echo $1 >> cancelled",
+    }
+    for name, script in stubs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\ncd {tmp_path}\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "room").write_text("4")
+    (tmp_path / "submitted").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    def options(n_workers=0, **others):
+        scheduler = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        arguments = {"cores": 2, "processes": 2, "memory": "2GB", "scheduler_options": scheduler}
+        arguments["n_workers"] = n_workers
+        return ClusterOptions(cluster_class="dask_jobqueue:SLURMCluster", cluster_args=arguments, **others)
+
+    return options
+
+
+def test_named_class_is_closed_when_no_worker_comes(queue, tmp_path):
     before = set(SpecCluster._instances)
-    options = ClusterOptions(cluster_class="distributed:LocalCluster", cluster_args=ARGUMENTS, timeout=1)
-    with pytest.raises(ClusterError, match="no workers for 1 s") as raised, open_cluster(options):
+    with pytest.raises(ClusterError, match="no workers for 1 s") as raised, open_cluster(queue(timeout=1)):
         pass
     assert [cluster.status.name for cluster in set(SpecCluster._instances) - before] == ["closed"], raised
+    assert (tmp_path / "cancelled").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("size", [{}, {"workers": 3}, {"max_workers": 3}, {"n_workers": 1}], ids=str)
+def test_a_queues_refusal_is_raised_at_once(queue, tmp_path, caplog, size):
+    (tmp_path / "room").write_text("0")
+    with pytest.raises(ClusterError, match="Invalid account") as raised, open_cluster(queue(**size)):
+        pass
+    assert "timeout" not in str(raised.value)
+    assert "did not close cleanly" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("size", "n_jobs"),
+    [({"min_workers": 3}, 2), ({"n_workers": 6}, 3), ({"min_workers": 2, "workers": 20}, 4)],
+    ids=["min_workers alone", "the class's own size", "more than the queue takes"],
+)
+def test_the_queue_is_asked_for_enough_jobs(queue, tmp_path, size, n_jobs):
+    with launch(queue(**size)):
+        assert len((tmp_path / "submitted").read_text().split()) == n_jobs
+    assert len((tmp_path / "cancelled").read_text().split()) == n_jobs
+
+
+def test_closing_during_a_heartbeat_logs_no_traceback(caplog, monkeypatch):
+    async def never_answer(**message):
+        under_way.set()
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(logging.getLogger("distributed.worker"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)  # as under Prefect
+    under_way = threading.Event()
+    with open_cluster(
+        ClusterOptions(cluster_class="distributed.LocalCluster", cluster_args=ARGUMENTS)
+    ) as executor:
+        executor.client.cluster.scheduler.handlers["heartbeat_worker"] = never_answer
+        assert under_way.wait(60)
+    assert "CommClosedError" not in caplog.text
 
 
 def test_named_class_is_closed_on_sigterm(tmp_path):

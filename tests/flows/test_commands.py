@@ -12,6 +12,7 @@ import psutil
 import pytest
 from cluster_programs import until
 from flow_projects import Api, X, Y, free_port
+from flow_servers import Hook
 
 from rvfldl_dask import load_model
 from rvfldl_dask._cli import main
@@ -22,17 +23,21 @@ pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("api")
 RVFLDL = [sys.executable, "-c", "import sys; from rvfldl_dask._cli import main; sys.exit(main())"]
 
 
-def test_the_demo_runs_on_an_embedded_server_beside_a_users_own_packages(
+def test_the_demo_runs_on_an_embedded_server_beside_a_users_own_packages_and_a_proxy(
     tmp_path, prefect_env, monkeypatch, capsys
 ):
     for package in ("flows", "storage"):
         (tmp_path / package).mkdir()
         (tmp_path / package / "__init__.py").write_text("raise ImportError('the wrong package')")
-    done = subprocess.run([*RVFLDL, "demo"], cwd=tmp_path, env=prefect_env, capture_output=True, text=True)
+    with Hook(status=502) as proxy:
+        env = {name: value for name, value in prefect_env.items() if not name.lower().endswith("_proxy")}
+        env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "all_proxy"), proxy.address)
+        done = subprocess.run([*RVFLDL, "demo"], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert proxy.requests == []
     published, accuracy = done.stdout.splitlines()[:2]
     assert published.startswith("Published version 1")
-    assert float(accuracy.split()[2]) > 0.97
+    assert float(accuracy.split()[2].rstrip("%")) > 97
     assert "Dask dashboard: http://127.0.0.1:" in done.stderr
     assert "distributed." not in done.stderr
 
@@ -62,9 +67,21 @@ def test_the_exit_status_tells_a_refusal_a_busy_lock_and_an_error_apart(trained,
 def test_a_configured_server_that_is_down_is_a_clear_error(trained, capsys):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{free_port()}/api"}):
+    with Hook() as hook, temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{free_port()}/api"}):
+        trained.set(notify={"webhook": hook.url})
         assert main(["run", str(trained.config)]) == 1
     assert "does not answer" in capsys.readouterr().err
+    assert "does not answer" in hook.bodies[0]["message"]
+
+
+def test_a_server_that_cannot_be_loaded_is_not_blamed_on_its_database(tmp_path, monkeypatch):
+    from rvfldl_dask.flows._server import PrefectError, local_server
+
+    (tmp_path / "uvicorn.py").write_text("raise TypeError('this version does not suit')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(PrefectError, match="cannot be loaded") as raised, local_server(scheduler=False):
+        pass
+    assert "PREFECT_HOME" not in str(raised.value)
 
 
 def test_each_new_file_is_predicted_once_and_a_bad_one_stops_no_other(trained, capsys):

@@ -83,6 +83,9 @@ def test_rows_are_reserved_unless_there_is_other_validation_data(project):
         ({"schedule": {"interval": "99999999999999w"}}, "at most 36500 days"),
         ({"schedule": {"interval": 0}}, "at least one second"),
         ({"schedule": {"timezone": "Mars/Olympus"}}, "unknown timezone 'Mars/Olympus'"),
+        ({"notify": {"webhook": "hooks.test/a"}}, "[notify]: webhook must start with http"),
+        ({"notify": {"webhook_variable": "http://127.0.0.1/a"}}, "an environment variable, not a URL"),
+        ({"notify": {"block": "alerts"}}, "a block's type and name"),
         ({"gate": {"min_accuracy": 95}}, "min_accuracy must be less than or equal to 1, not 95"),
     ],
 )
@@ -149,20 +152,20 @@ import pathlib, sys
 from rvfldl_dask._cli import main
 
 config = pathlib.Path("nightly.toml")
-statuses = [main(["run", "missing.toml"]), main(["run", "nightly.toml"]), main(["serve", "nightly.toml"])]
+statuses = [main(["run", "missing.toml"]), main(["serve", "nightly.toml"])]
 statuses += [main(["run", "nightly.toml", "--predict"]), main(["demo", "."])]
 pathlib.Path("models").mkdir()
 pathlib.Path("models/thesis.tex").touch()
-statuses.append(main(["run", "nightly.toml"]))
+config.write_text(config.read_text() + "\\ninterval = 60")
+statuses.append(main(["serve", "nightly.toml"]))
 config.write_text(config.read_text() + "\\nretry = 1")
 statuses.append(main(["run", "nightly.toml"]))
 print(statuses, {"prefect", "distributed"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=project.folder, capture_output=True, text=True)
-    assert done.stdout == "[1, 1, 1, 1, 1, 1, 1] set()\n"
+    assert done.stdout == "[1, 1, 1, 1, 1, 1] set()\n"
     causes = [
         "cannot read the config missing.toml",
-        "holds no data files",
         "has no schedule",
         "needs a [predict] table",
         "project already exists and is not empty",

@@ -12,6 +12,7 @@ from rvfldl_dask._pipeline.config import GateSettings, load_config
 from rvfldl_dask._pipeline.gate import Comparison, decide
 from rvfldl_dask._pipeline.planning import plan
 from rvfldl_dask._pipeline.published import RegistryState
+from rvfldl_dask._tasks.base import Usual
 from rvfldl_dask._tasks.classification.batch_check import Baseline
 from rvfldl_dask._tasks.classification.scores import ClassificationScores, ClassScore
 from rvfldl_dask._tasks.reconstruction import Reconstruction
@@ -89,9 +90,9 @@ def test_a_dictionary_does_not_replace_a_classifier_unasked(trained):
 
 @pytest.mark.parametrize("n_rows", [1, 5, 20, 200])
 def test_chance_alone_does_not_set_a_sound_batch_aside(n_rows):
-    usual = Baseline(0.85, {"a": (0.85, 1000)})
+    usual = Baseline(0.85, {"a": (0.85, 1000)}, None, {"a": 1.0})
     right = np.random.default_rng(0).binomial(n_rows, 0.85, 2000)
-    outcomes = [usual.judge({"a": (n / n_rows, n_rows)}, 0.1).outcome for n in right]
+    outcomes = [usual.judge(scores(n_rows, a=n), GateSettings()).outcome for n in right]
     assert outcomes.count("set aside") <= 2
 
 
@@ -108,14 +109,16 @@ def test_chance_alone_does_not_set_a_sound_batch_aside(n_rows):
     ],
 )
 def test_a_batch_is_held_against_the_usual_for_its_classes(found, outcome):
-    usual = Baseline(0.9, {"easy": (0.98, 500), "hard": (0.6, 500)})
-    assert usual.judge(found, 0.1).outcome == outcome
+    usual = Baseline(0.9, {"easy": (0.98, 500), "hard": (0.6, 500)}, None, {"easy": 0.5, "hard": 0.5})
+    per_class = [ClassScore(name, n_rows, recall) for name, (recall, n_rows) in found.items()]
+    batch = ClassificationScores(sum(own.n_samples for own in per_class), None, per_class=per_class)
+    assert usual.judge(batch, GateSettings()).outcome == outcome
 
 
 def test_a_batch_in_the_wrong_units_does_not_hide_behind_its_own_peak():
     def outcome(n_rows, mse):
         found, usual = psnr(20.0, n_rows, mse=mse, data_range=255.0), psnr(20.0, mse=0.01, data_range=1.0)
-        return Reconstruction().judge_batch(found, usual, None, GateSettings()).outcome
+        return Reconstruction().judge_batch(found, Usual(usual), GateSettings()).outcome
 
     assert [outcome(100, 650.25), outcome(5, 650.25), outcome(100, 0.03)] == [
         "set aside",
@@ -187,9 +190,9 @@ def test_a_store_with_every_batch_withdrawn_is_an_error(trained):
 
 def test_a_first_night_of_bad_files_names_their_faults(project):
     rows = X[:50].copy()
-    rows[7, 3] = np.nan
+    rows[7, 3] = np.inf
     np.savez(project.folder / "incoming" / "holes.npz", X=rows, y=Y[:50])
-    with pytest.raises(InputError, match=r"no rows to learn from: .*holes\.npz.*NaN"):
+    with pytest.raises(InputError, match=r"no rows to learn from: .*holes\.npz.*inf"):
         project.publish()
 
 

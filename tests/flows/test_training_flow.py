@@ -28,13 +28,15 @@ def test_a_run_has_a_task_for_each_stage_and_leaves_its_artifacts(project, api):
     result, model = run.result(), load_model(project.folder / "models")
 
     assert result["validation"]["accuracy"] == model.score(X[HOLDOUT], Y[HOLDOUT]) > 0.95
-    stages = ["check-config", "ingest", "check-batches", "plan", "train", "evaluate", "gate", "publish"]
+    stages = ["check-config", "ingest", "check-batches", "watch-drift", "plan", "train"]
+    stages += ["evaluate", "gate", "publish"]
     shown = api.artifacts(run)
     assert [row["stage"] for row in shown["stage-times"]] == stages
     assert [row["accuracy"] for row in shown["fold-scores"]] == model.fold_scores_.ravel().tolist()
     assert "http://127.0.0.1:" in shown["dask-dashboard"]
     assert "passed" in shown["gate-decision"]
     assert shown["progress"] == 100
+    assert api.flow_run(run)["name"] == "version-1"
 
     def completed_tasks():
         tasks = [task for task in api.find("task_runs", run) if task["state_type"] == "COMPLETED"]
@@ -84,6 +86,10 @@ def test_the_gate_stops_a_worse_model_while_the_current_one_serves(trained, api)
     assert (stored["type"], stored["name"]) == ("FAILED", "Refused")
     assert "version 1 stays current: accuracy fell" in stored["message"]
     assert "refused" in api.artifacts(run)["gate-decision"]
+    assert api.flow_run(run)["name"] == "version-2-refused"
+    gate = api.ended_task(run, "gate")
+    assert (gate["state_type"], gate["state_name"], gate["run_count"]) == ("FAILED", "Refused", 1)
+    assert "Traceback" not in api.log(run)
     np.testing.assert_array_equal(trained.scores(), before)
     assert trained.registry.record(2)["gate"]["passed"] is False
 
@@ -138,7 +144,8 @@ def test_a_new_class_passes_the_check_and_the_gate_on_a_reserve(project):
     project.publish()
     project.arrive("zeros", np.flatnonzero(Y == 0))
     run = project.run()
-    assert (run.name, run.result()["action"]) == ("Published", "update")
+    assert (run.name, run.result()["action"]) == ("PublishedWithWarnings", "update")
+    assert "zeros.npz) shows drift" in run.message
     assert 300 < run.result()["validation"]["n_samples"] < 420
     assert (load_model(project.folder / "models").predict(X[Y == 0]) == 0).mean() > 0.95
 
@@ -221,11 +228,11 @@ def test_stages_retry_on_a_fresh_cluster_and_publish_once(project, monkeypatch):
     project.arrive("day1", slice(0, 600))
     train, prune, clients, prunes = training.train, Registry.prune, [], []
 
-    def flaky_train(estimator, store, executor, **options):
+    def flaky_train(estimator, store, executor, checkpoint):
         clients.append(executor.client)
         if len(clients) == 1:
             raise ConnectionResetError("the network blinked")
-        return train(estimator, store, executor, **options)
+        return train(estimator, store, executor, checkpoint)
 
     def flaky_prune(registry, keep):
         prunes.append(keep)

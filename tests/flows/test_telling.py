@@ -1,0 +1,213 @@
+"""How a run's owner hears of it: [notify], and the events that Prefect's automations see."""
+
+import json
+import logging
+import re
+
+import httpx
+import pytest
+from cluster_programs import until
+from flow_projects import free_port
+from flow_servers import Front, Hook
+
+from rvfldl_dask._cli import main
+from rvfldl_dask._pipeline.training_run import TrainingRun
+
+pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("api")]
+
+WORSE = {"n_components": 4, "n_hidden": 4}
+
+
+@pytest.fixture
+def hook():
+    with Hook() as server:
+        yield server
+
+
+def everything_recorded(project, api, runs, caplog):
+    views = [[api.flow_run(r), api.log(r), api.artifacts(r), api.find("task_runs", r)] for r in runs]
+    files = [file.read_bytes() for file in (project.folder / "models").rglob("*") if file.is_file()]
+    return b"".join([json.dumps(views).encode(), caplog.text.encode(), *files])
+
+
+def test_a_webhook_hears_of_refusals_and_warnings_and_its_url_stays_secret(trained, api, hook, caplog):
+    caplog.set_level(logging.DEBUG, "httpx")
+    trained.set(notify={"webhook": hook.url})
+    runs = [trained.run()]
+    assert (runs[0].name, hook.requests) == ("Unchanged", [])
+
+    trained.set(model=WORSE)
+    (trained.folder / "incoming" / "<!channel>.npz").touch()
+    runs += [trained.run(), trained.run()]
+    refused, warned = hook.bodies
+    assert (refused["status"], refused["message"]) == ("refused", runs[1].message)
+    assert (refused["flow"], refused["config"]) == ("rvfldl-training", "nightly.toml")
+    assert refused["run"] == str(runs[1].state_details.flow_run_id)
+    assert (warned["status"], warned["warnings"]) == ("unchanged", runs[2].result()["warnings"])
+    assert "&lt;!channel&gt;.npz" in warned["text"]
+
+    assert trained.registry.record(2)["config"]["notify"] == {"webhook": "***"}
+    assert Hook.SECRET.encode() not in everything_recorded(trained, api, runs, caplog)
+
+
+def custom_webhook(url):
+    from prefect.blocks.notifications import CustomWebhookNotificationBlock
+
+    return CustomWebhookNotificationBlock(name="alerts", url=url, json_data={"text": "{{body}}"})
+
+
+def mattermost(url):
+    """One of the blocks that send through Apprise."""
+    from prefect.blocks.notifications import MattermostWebhook
+
+    return MattermostWebhook(hostname="127.0.0.1", port=httpx.URL(url).port, token=Hook.SECRET)
+
+
+@pytest.mark.parametrize("make", [custom_webhook, mattermost])
+def test_a_block_hears_of_a_failure_and_its_url_stays_secret(project, api, hook, caplog, make):
+    block = make(hook.url)
+    block.save("alerts", overwrite=True)
+    for name in ("", "httpx", "apprise", "urllib3"):
+        caplog.set_level(logging.DEBUG, name)
+    project.set(notify={"block": f"{block.get_block_type_slug()}/alerts"})
+    runs = [project.run()]
+    (body,) = hook.bodies
+    assert "holds no data files" in body["text"]
+    assert Hook.SECRET in hook.requests[0]
+
+    hook.status = 500
+    runs.append(project.run())
+    assert "The notification to [notify] block failed" in api.log(runs[1])
+    assert Hook.SECRET.encode() not in everything_recorded(project, api, runs, caplog)
+
+
+@pytest.mark.parametrize("fault", ["status 500", "ConnectError", "the variable is not set"])
+def test_a_notification_that_fails_leaves_the_run_as_it_was(trained, api, hook, monkeypatch, caplog, fault):
+    hook.status = 500
+    urls = {"status 500": hook.url, "ConnectError": f"http://127.0.0.1:{free_port()}/{Hook.SECRET}"}
+    monkeypatch.setenv("ALERTS", urls.get(fault, ""))
+    trained.set(notify={"webhook_variable": "ALERTS", "block": "slack-webhook/none"})
+    (trained.folder / "incoming" / "empty.npz").touch()
+    run = trained.run()
+    assert run.name == "UnchangedWithWarnings"
+    assert f"[notify] webhook_variable failed: {fault}" in api.log(run)
+    assert "[notify] block failed: Prefect has no block 'slack-webhook/none'" in api.log(run)
+    assert Hook.SECRET.encode() not in everything_recorded(trained, api, [run], caplog)
+
+
+@pytest.mark.parametrize(
+    ("tables", "flags", "cause"),
+    [
+        ({"data": {"validation": "gone.npz"}}, [], r"\[data\] validation: .*gone.npz does not exist"),
+        ({"gate": {"acuracy_drop": 0}}, [], "unknown key 'acuracy_drop'"),
+        ({"predict": {"source": "holdout.npz", "output": "out"}}, ["--predict"], "no .*models|models.* not"),
+    ],
+    ids=["validation", "config", "registry"],
+)
+def test_a_run_that_fails_its_first_checks_is_recorded_and_told(
+    project, api, hook, capsys, tables, flags, cause
+):
+    project.arrive("day1", slice(0, 100))
+    project.set(notify={"webhook": hook.url}, schedule={"retries": 0}, **tables)
+    assert main(["run", str(project.config), *flags]) == 1
+    assert re.search(f"rvfldl: error: .*({cause})", capsys.readouterr().err)
+    (body,) = hook.bodies
+    (run,) = api.post("flow_runs/filter", {"flow_runs": {"id": {"any_": [body["run"]]}}})
+    assert (body["status"], run["state_name"]) == ("failed", "Failed")
+    assert run["state"]["message"] == body["message"]
+    assert re.search(cause, body["message"])
+
+
+def test_automations_see_each_state_under_its_own_name(project, api, hook):
+    """The automations are the server's own, and report to the hook which event set them off."""
+    from prefect.blocks.webhook import Webhook
+
+    block = Webhook(url=hook.url).save("automation", overwrite=True)
+    triggers = {
+        "failed": {"expect": ["prefect.flow-run.Failed"]},
+        "refused": {"expect": ["prefect.flow-run.Refused"]},
+        "published": {"expect": ["prefect.flow-run.Published*"]},
+        "either": {"expect": ["prefect.flow-run.*"], "match": {"prefect.state-type": "FAILED"}},
+    }
+    created = []
+    for name, trigger in triggers.items():
+        payload = json.dumps({"text": f"{name}: {{{{ event.event }}}}"})
+        action = {"type": "call-webhook", "block_document_id": str(block), "payload": payload}
+        body = {
+            "name": name,
+            "trigger": {"type": "event", "posture": "Reactive", **trigger},
+            "actions": [action],
+        }
+        created.append(api.post("automations/", body)["id"])
+
+    def heard():
+        return sorted(re.findall(r"\w+: prefect[\w.-]+", str(hook.bodies)))
+
+    try:
+        names = [project.run().name]
+        project.arrive("day1", slice(0, 600))
+        (project.folder / "incoming" / "empty.npz").touch()
+        names.append(project.run().name)
+        project.set(model=WORSE)
+        names.append(project.run().name)
+        until(lambda: len(heard()) >= 5, 60)
+    finally:
+        for automation in created:
+            httpx.delete(f"{api.url}/automations/{automation}", trust_env=False).raise_for_status()
+    assert names == ["Failed", "PublishedWithWarnings", "Refused"]
+    assert heard() == [
+        "either: prefect.flow-run.Failed",
+        "either: prefect.flow-run.Refused",
+        "failed: prefect.flow-run.Failed",
+        "published: prefect.flow-run.PublishedWithWarnings",
+        "refused: prefect.flow-run.Refused",
+    ]
+
+
+@pytest.fixture
+def outage(api, monkeypatch):
+    """A front to the server that goes down as a run begins to ingest."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from rvfldl_dask.flows._prefect_hooks import drain_workers
+
+    def ingest(run, ingest=TrainingRun.ingest):
+        front.down = True
+        return ingest(run)
+
+    monkeypatch.setattr(TrainingRun, "ingest", ingest)
+    monkeypatch.setattr("rvfldl_dask.flows._artifacts._PROGRESS_INTERVAL", 0)
+    with Front(api.url) as front, temporary_settings({PREFECT_API_URL: front.url}):
+        yield front
+        front.down = False
+        drain_workers(60)
+
+
+def test_the_work_goes_on_while_prefect_answers_503(project, api, outage, monkeypatch, caplog):
+    def publish(run, *args, publish=TrainingRun.publish):
+        version = publish(run, *args)
+        until(lambda: outage.refused)
+        outage.down = False
+        return version
+
+    monkeypatch.setattr(TrainingRun, "publish", publish)
+    project.arrive("day1", slice(0, 600))
+    run = project.run()
+    # Work that waited for a report would have gone on only once the client had given that report up.
+    assert "Cannot report" not in caplog.text
+    shown = api.artifacts(run)
+    assert (run.name, shown["progress"], api.flow_run(run)["name"]) == ("Published", 100, "version-1")
+    assert {"dask-dashboard", "fold-scores", "gate-decision", "stage-times"} < set(shown)
+
+
+def test_a_run_whose_end_prefect_cannot_record_still_gives_its_result(project, outage, hook, capsys):
+    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    project.arrive("day1", slice(0, 600))
+    project.set(notify={"webhook": hook.url, "on": ["published"]})
+    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+        assert main(["run", str(project.config)]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith("Published version 1")
+    assert "Prefect did not record the end of the run" in printed.err
+    assert [body["status"] for body in hook.bodies] == ["published"]
