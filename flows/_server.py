@@ -127,8 +127,8 @@ def _wait_until_up(process: subprocess.Popen[bytes], url: str) -> None:
             time.sleep(0.1)
     if process.returncode == CANNOT_LOAD:
         raise PrefectError(
-            "the Prefect server cannot be loaded, for the reason above. Usually it does not suit the version "
-            "of a package that it uses: try `pip install --upgrade --upgrade-strategy eager prefect`"
+            "the Prefect server cannot be loaded, for the reason above. Usually it does not suit the "
+            "version of a package that it uses: try `pip install -U --upgrade-strategy eager prefect`"
         )
     raise PrefectError(
         f"the Prefect server stopped as it started. If its database in {get_current_settings().home} belongs "

@@ -47,6 +47,8 @@ async def submit_workers(cluster: SpecCluster, count: int) -> str | None:
         # One that the constructor asked for may have failed already. Awaiting it tries again.
         await asyncio.gather(*cluster.workers.values())
     except Exception as error:
+        # Closing asserts that no job in this set is still referred to, and the error refers to them.
+        cluster._created.clear()
         return " ".join(str(error.__cause__ or error).split()) or type(error).__name__
     return None
 

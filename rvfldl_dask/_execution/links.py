@@ -4,7 +4,7 @@ Dask keeps such a worker, and tries for ever to fetch its results.
 """
 
 import asyncio
-import time
+import math
 from typing import Any
 
 from distributed import Client
@@ -13,6 +13,7 @@ from distributed.comm import connect
 from rvfldl_dask._execution.dask_hooks import awaited_peers
 
 LONGEST_CUT = 60.0
+_PROMPT_SECONDS = 1.0
 _SCHEDULER = "the scheduler"
 _MOST_NAMED = 4
 
@@ -26,11 +27,19 @@ def may_be_cut(workers: dict[str, dict[str, Any]]) -> bool:
 
 async def find_cuts(client: Client, seconds: float) -> str | None:
     """Describe the links that work needs and that stay broken for `seconds`. Sound ones answer at once."""
-    before, start = await _last_seen(client), time.monotonic()
-    answers = await client.run(_unreachable_peers, seconds, on_error="return")
-    after, elapsed = await _last_seen(client), time.monotonic() - start
-    # A worker that is dead, frozen or holding the GIL answers nobody, but its heartbeats stop too.
-    alive = {own for own in before.keys() & after.keys() if after[own] - before[own] > max(elapsed / 2, 1)}
+    asking = asyncio.ensure_future(client.run(_unreachable_peers, seconds, on_error="return"))
+    try:
+        await asyncio.wait([asking], timeout=_PROMPT_SECONDS)
+        if asking.done():
+            asking.result()
+            return None
+        # A worker that is dead, frozen or holding the GIL answers nobody, but its heartbeats stop too.
+        before = await _last_seen(client)
+        await asyncio.sleep(seconds / 2)
+        after, answers = await _last_seen(client), await asking
+    finally:
+        asking.cancel()
+    alive = {own for own in await _last_seen(client) if after.get(own, 0) > before.get(own, math.inf)}
     cuts: dict[str, list[str]] = {}
     for worker, answer in sorted(answers.items()):
         if isinstance(answer, OSError):

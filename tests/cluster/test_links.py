@@ -18,7 +18,7 @@ FIREWALL = """
 import pathlib, sys
 
 def refuse(event, args):
-    if event == "socket.connect" and isinstance(args[1], tuple) and pathlib.Path(f"closed-{args[1][1]}").exists():
+    if event == "socket.connect" and pathlib.Path(f"closed-{args[1][1]}").exists():
         raise ConnectionRefusedError
 
 sys.addaudithook(refuse)
@@ -78,9 +78,9 @@ def test_a_peer_that_is_frozen_for_a_while_is_not_taken_for_a_cut(programs, exec
     holder = first.value.result()
     (other,) = executor.client.who_has([second.value])[second.value.key]
     os.kill(holder, signal.SIGSTOP)
-    threading.Timer(8, os.kill, [holder, signal.SIGCONT]).start()
-    both = executor.client.submit(max, first.value, second.value, workers=[other])
-    assert executor.watchdog.call(lambda: executor.client.gather(both, asynchronous=True)) >= holder
+    threading.Timer(7, os.kill, [holder, signal.SIGCONT]).start()
+    both = executor.client.submit(cluster_jobs.nap, 2, [first.value, second.value], workers=[other])
+    assert holder in executor.watchdog.call(lambda: executor.client.gather(both, asynchronous=True))
 
 
 def test_a_worker_that_the_scheduler_cannot_reach_is_named(programs, executor, tmp_path):

@@ -67,7 +67,7 @@ def test_rows_that_the_frozen_map_does_not_suit_are_trained_in_full(project, cha
     np.savez(project.folder / "incoming" / "day2.npz", X=later, y=Y[700:1400])
     result = project.result()
     assert (result["action"], result["current"]) == ("train", 2)
-    assert {"constant": "constant", "scale": "times"}[change] in result["reason"]
+    assert {"constant": "constant", "scale": "far outside"}[change] in result["reason"]
     assert "day2.npz) shows drift" in result["warnings"][0]
 
 

@@ -20,7 +20,7 @@ def flats(n_rows, seed):
 
 @pytest.fixture
 def rents(project):
-    project.tables["model"] = {"output": "models"}
+    project.tables["model"] = {"output": "models", "n_runs": 1}
     data = {"label_column": "rent", "id_columns": ["flat"], "validation": None, "validation_fraction": 0.2}
     project.set(data=data)
     flats(600, 0).to_csv(project.folder / "incoming" / "day1.csv", index=False)
