@@ -149,6 +149,6 @@ def _require_answer(url: str) -> None:
         error = client.api_healthcheck()
     if error is not None:
         raise PrefectError(
-            f"the Prefect server at {redact(url)} does not answer ({error}). Start it, or unset PREFECT_API_URL "
-            "to use an embedded one"
+            f"the Prefect server at {redact(url)} does not answer ({error}). Start it, or unset "
+            "PREFECT_API_URL to use an embedded one"
         )
