@@ -1,5 +1,6 @@
 """A registry: immutable versions of a model, and a pointer to the current one."""
 
+import logging
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rvfldl_dask.storage._documents import Document, create_document, read_docum
 from rvfldl_dask.storage._files import locate, require_vacant
 from rvfldl_dask.storage._kinds import kind_of, registry_history, split_version, wrong_kind
 from rvfldl_dask.storage._location import (
+    DamagedError,
     Location,
     MissingError,
     NoSpaceError,
@@ -20,6 +22,8 @@ from rvfldl_dask.storage._location import (
     now,
     redact,
 )
+
+logger = logging.getLogger("rvfldl_dask")
 
 _RECORD_FILE = "record.json"
 
@@ -88,17 +92,20 @@ class Registry:
             raise
         return number
 
-    def versions(self) -> list[Version]:
-        """The versions that are kept, oldest first."""
+    def versions(self, lenient: bool = False) -> list[Version]:
+        """The versions that are kept, oldest first. With `lenient`, a damaged record counts as empty."""
         state = self._latest()
         found = []
         for number, entry in state["versions"].items():
             try:
                 record = self._record(entry)
-            except MissingError:
-                if number in self._latest()["versions"]:
+            except (MissingError, DamagedError) as error:
+                if number not in self._latest()["versions"]:
+                    continue  # pruned since the state was read
+                if not lenient:
                     raise
-                continue  # pruned since the state was read
+                logger.warning("Going on without the record of version %s: %s", number, error)
+                record = {}
             current = [int(number)] == state["promoted"][-1:]
             found.append(Version(int(number), entry["added"], current, record))
         return found

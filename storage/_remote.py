@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from inspect import signature
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
@@ -155,7 +156,7 @@ class Remote(Location):
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         def read(system: Any, path: str) -> bytes:
             if stop is None and not start:  # s3fs would first ask for the size
-                return system.cat_file(path, **({"max_concurrency": 1} if _is_s3(system) else {}))
+                return system.cat_file(path, **_s3_concurrency(system, "_cat_file", 1))
             try:
                 data = system.cat_file(path, start=start, end=stop)
             except Exception as error:
@@ -202,7 +203,7 @@ class Remote(Location):
     @contextmanager
     def writing(self, replace: bool = False) -> Iterator[IO[bytes]]:
         def upload(system: Any, path: str) -> None:
-            options = {"max_concurrency": 2} if _is_s3(system) else {}  # each part is 50 MB of memory
+            options = _s3_concurrency(system, "_put_file", 2)  # each part is 50 MB of memory
             if not replace:
                 try:
                     return system.put_file(str(spool), path, mode="create", **options)
@@ -251,8 +252,10 @@ class Remote(Location):
         self.request("write", check)
 
 
-def _is_s3(system: Any) -> bool:
-    return "s3" in system.protocol and hasattr(system, "max_concurrency")
+def _s3_concurrency(system: Any, method: str, limit: int) -> dict[str, int]:
+    """s3fs's methods have gained this argument one by one."""
+    takes = "s3" in system.protocol and "max_concurrency" in signature(getattr(system, method)).parameters
+    return {"max_concurrency": limit} if takes else {}
 
 
 @cache

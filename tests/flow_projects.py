@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import pandas as pd
 from cluster_programs import until
 from sklearn.datasets import load_digits
 
@@ -19,6 +20,15 @@ X, Y = load_digits(return_X_y=True)
 _ORDER = np.random.default_rng(0).permutation(len(X))
 X, Y = X[_ORDER], Y[_ORDER]
 HOLDOUT = slice(1400, None)
+
+
+def flats(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(20, 120, n_rows), rng.choice(["Ely", "Rye", "Wells"], n_rows)
+    rent = area * pd.Series(town).map({"Ely": 8, "Rye": 12, "Wells": 10}) + rng.normal(0, 20, n_rows)
+    floor = np.where(rng.random(n_rows) < 0.1, np.nan, rng.integers(0, 6, n_rows))
+    ids = [f"{seed:02}{row:04}" for row in range(n_rows)]
+    return pd.DataFrame({"flat": ids, "area": area, "town": town, "floor": floor, "rent": rent})
 
 
 def toml(value):

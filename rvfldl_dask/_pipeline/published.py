@@ -83,7 +83,7 @@ class RegistryState:
 
     @classmethod
     def of(cls, registry: Registry) -> "RegistryState":
-        versions = registry.versions()
+        versions = registry.versions(lenient=True)
         current = next((version.version for version in versions if version.current), None)
         newest = versions[-1].version if versions else None
         found: dict[int | None, Published] = {}

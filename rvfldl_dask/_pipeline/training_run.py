@@ -176,7 +176,9 @@ class TrainingRun:
         """Add the model as a version. It becomes current, in the same atomic step, only if it passed."""
         outcome = self.outcome
         # An earlier attempt may have failed after its version was committed.
-        ours = (v.version for v in self._registry.versions() if v.record.get("run") == self._token)
+        ours = (
+            v.version for v in self._registry.versions(lenient=True) if v.record.get("run") == self._token
+        )
         outcome.version = next(ours, None) or self._add(model, decision)
         outcome.status = "published" if decision.passed else "refused"
         outcome.current, outcome.held_out_accuracy = (

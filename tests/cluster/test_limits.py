@@ -44,7 +44,7 @@ def test_the_lowest_limit_of_any_enclosing_group_counts(cgroups, own, files, exp
 def test_a_local_cluster_has_no_more_than_the_limit(cgroups):
     cgroups("0::/", {"memory.high": GB})
     with open_cluster(ClusterOptions(dashboard_address="0")) as executor:
-        assert executor.worker_memory == GB
+        assert [worker["memory_limit"] for worker in executor.watchdog.workers.values()] == [GB]
 
 
 def test_a_limit_on_resident_memory_counts_as_it_does_for_dask():

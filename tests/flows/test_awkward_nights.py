@@ -2,6 +2,7 @@
 
 import ntpath
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -91,7 +92,7 @@ def flip_a_bit(file):
 
 @pytest.mark.parametrize(
     ("pattern", "harm"),
-    [("sums-*", flip_a_bit), ("sums-*", lambda file: file.unlink()), ("model-*", flip_a_bit)],
+    [("sums-*", flip_a_bit), ("sums-*", Path.unlink), ("model-*", flip_a_bit)],
     ids=["sums", "no sums", "model"],
 )
 def test_a_damaged_current_version_is_named_and_replaced(trained, pattern, harm):
@@ -107,6 +108,14 @@ def test_a_damaged_current_version_is_named_and_replaced(trained, pattern, harm)
     trained.arrive("day3", slice(1300, 1400))
     outcome = trained.publish()
     assert (outcome.action, outcome.current, outcome.warnings) == ("update", 3, [])
+
+
+@pytest.mark.parametrize("harm", [Path.unlink])
+def test_a_damaged_record_stops_no_update(trained, harm):
+    harm(*trained.folder.glob("models/versions/*/record.json"))
+    trained.arrive("day2", slice(900, 1300))
+    outcome = trained.publish()
+    assert (outcome.action, outcome.current) == ("update", 2)
 
 
 def test_a_disk_that_cannot_be_read_is_not_taken_for_damage(trained, monkeypatch):

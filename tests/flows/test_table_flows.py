@@ -3,19 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from flow_projects import flats
 
 from rvfldl_dask import load_model
 
 pytestmark = [pytest.mark.xdist_group("prefect"), pytest.mark.usefixtures("api")]
-
-
-def flats(n_rows, seed):
-    rng = np.random.default_rng(seed)
-    area, town = rng.uniform(20, 120, n_rows), rng.choice(["Ely", "Rye", "Wells"], n_rows)
-    rent = area * pd.Series(town).map({"Ely": 8, "Rye": 12, "Wells": 10}) + rng.normal(0, 20, n_rows)
-    floor = np.where(rng.random(n_rows) < 0.1, np.nan, rng.integers(0, 6, n_rows))
-    ids = [f"{seed:02}{row:04}" for row in range(n_rows)]
-    return pd.DataFrame({"flat": ids, "area": area, "town": town, "floor": floor, "rent": rent})
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
-"""Sources on a web server: how much is fetched, and whose fault an error is."""
+"""Sources on a web server or S3: how much is fetched, and whose fault an error is."""
 
 import gzip
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,11 +11,13 @@ import pandas as pd
 import pytest
 import zarr
 from readers.reading import read, refused
+from s3_server import Front, s3_bucket
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 from rvfldl_dask import StorageError
 from rvfldl_dask.storage import _remote
+from rvfldl_dask.storage._files import locate
 
 X = np.random.default_rng(0).integers(1, 10**9, (12_000, 20)).astype(float)
 y = np.arange(len(X)) % 3
@@ -73,6 +76,30 @@ def server(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with s3_bucket(front=(front := Front())) as url:
+        yield url, front
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_file_is_fetched_once_from_s3(tmp_path, bucket, name):
+    url, front = bucket
+    SAVERS[name](tmp_path / name)
+    sizes = {}
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        key = path.relative_to(tmp_path).as_posix()
+        (locate(url) / key).put(path.read_bytes())
+        sizes[f"/bucket/{key}"] = path.stat().st_size
+    front.requests.clear()
+    np.testing.assert_array_equal(read(f"{url}/{name}").X, X)
+    sent = 0
+    for request in (own for own in front.requests if own.method == "GET" and own.path in sizes):
+        size = sizes[request.path]
+        sent += len(range(*(request.range.range_for_length(size) or [0]))) if request.range else size
+    assert 0.9 < sent / sum(sizes.values()) <= 1.2
 
 
 @pytest.mark.parametrize("name", SAVERS)
