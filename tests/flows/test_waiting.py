@@ -32,7 +32,7 @@ def workspace(request, tmp_path):
     if request.param == "folder":
         yield str(tmp_path / "models.work")
     else:
-        with s3_bucket() as url:
+        with s3_bucket("locks") as url:
             yield f"{url}/models.work"
 
 

@@ -80,7 +80,7 @@ def server(tmp_path):
 
 @pytest.fixture(scope="module")
 def bucket():
-    with s3_bucket(front=(front := Front())) as url:
+    with s3_bucket("sources", front := Front()) as url:
         yield url, front
 
 
@@ -92,7 +92,7 @@ def test_a_file_is_fetched_once_from_s3(tmp_path, bucket, name):
     for path in filter(Path.is_file, tmp_path.rglob("*")):
         key = path.relative_to(tmp_path).as_posix()
         (locate(url) / key).put(path.read_bytes())
-        sizes[f"/bucket/{key}"] = path.stat().st_size
+        sizes[f"/sources/{key}"] = path.stat().st_size
     front.requests.clear()
     np.testing.assert_array_equal(read(f"{url}/{name}").X, X)
     sent = 0
