@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import pandas as pd
 from cluster_programs import until
 from sklearn.datasets import load_digits
 
@@ -19,6 +20,15 @@ X, Y = load_digits(return_X_y=True)
 _ORDER = np.random.default_rng(0).permutation(len(X))
 X, Y = X[_ORDER], Y[_ORDER]
 HOLDOUT = slice(1400, None)
+
+
+def flats(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(20, 120, n_rows), rng.choice(["Ely", "Rye", "Wells"], n_rows)
+    rent = area * pd.Series(town).map({"Ely": 8, "Rye": 12, "Wells": 10}) + rng.normal(0, 20, n_rows)
+    floor = np.where(rng.random(n_rows) < 0.1, np.nan, rng.integers(0, 6, n_rows))
+    ids = [f"{seed:02}{row:04}" for row in range(n_rows)]
+    return pd.DataFrame({"flat": ids, "area": area, "town": town, "floor": floor, "rent": rent})
 
 
 def toml(value):
@@ -110,11 +120,22 @@ class Api:
         body = {}
         if run is not None:
             body = {kind: {"flow_run_id": {"any_": [str(run.state_details.flow_run_id)]}}}
-        return httpx.post(f"{self.url}/{kind}/filter", json=body, trust_env=False).raise_for_status().json()
+        return self.post(f"{kind}/filter", body)
 
     def flow_run(self, run):
         url = f"{self.url}/flow_runs/{run.state_details.flow_run_id}"
         return httpx.get(url, trust_env=False).raise_for_status().json()
+
+    def ended_task(self, run, name):
+        """The run's task of this name, once its end has arrived."""
+
+        def ended():
+            return [t for t in self.find("task_runs", run) if t["name"].startswith(name) and t["end_time"]]
+
+        return until(ended, 60)[0]
+
+    def post(self, path, body):
+        return httpx.post(f"{self.url}/{path}", json=body, trust_env=False).raise_for_status().json()
 
     def artifacts(self, run):
         found = self.find("artifacts", run)
