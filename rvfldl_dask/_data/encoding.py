@@ -1,18 +1,38 @@
 """Turn a table's categories, times and gaps into numbers, for the methods that take nothing else."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from rvfldl_dask._data.ranges import CLIP
 from rvfldl_dask._data.sampling import SampledRows
-from rvfldl_dask._data.sources import Schema
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._stored import Array, stored
 
 _MOST_LEVELS, _FEWEST_ROWS = 32, 2
 _BUCKETS = 32
 _SECONDS_PER_DAY = 86_400
 _CYCLES = _SECONDS_PER_DAY * np.array([1, 7, 365.2425])
+
+
+def pack_texts(source: Source, levels: Iterable[Array]) -> Array:
+    """The texts of the levels with these keys, which an exported model knows them by, as bytes of JSON."""
+    keys = np.concatenate([[], *levels])
+    keys = keys[keys >= 0].tolist()
+    texts = sorted(source.category_names(keys).values()) if keys else []
+    return np.frombuffer(json.dumps(texts).encode(), np.uint8)
+
+
+def unpack_texts(packed: Array | None) -> list[str]:
+    return [] if packed is None else json.loads(packed.tobytes())
+
+
+def find_keys(keys: Array, known: Array) -> Array:
+    """Each key's place among the sorted `known` ones, and their number where it has none."""
+    places = np.searchsorted(known, keys)
+    return np.where(np.append(known, np.nan)[places] == keys, places, len(known))
 
 
 @stored("column-encoder")
@@ -23,8 +43,10 @@ class ColumnEncoder:
     - each of `numbers`, which include the times, clipped and standardised, with the median in a gap;
     - an indicator of a gap for each of `gappy`;
     - the sine and cosine of the hour, the weekday and the day of the year for each of `times`;
-    - for each of `categories`, an indicator for each of its `levels`, and `buckets` more that the other
-      levels share by their hash.
+    - for each of `categories`, an indicator for each of its `levels`, and `buckets` more. Its `rare` levels
+      share all but the last, which is for every level that the sample had once, or never.
+
+    `texts` holds what `pack_texts` gave for the levels.
     """
 
     n_features: int
@@ -38,6 +60,16 @@ class ColumnEncoder:
     categories: Array
     levels: tuple[Array, ...]
     buckets: Array
+    rare: tuple[Array, ...]
+    texts: Array
+
+    def indicators(self, number: int) -> tuple[Array, Array]:
+        """The sorted keys that one of the categories knows; and the indicator of each, then of any other."""
+        levels, rare, buckets = self.levels[number], self.rare[number], int(self.buckets[number])
+        keys = np.concatenate([levels, rare])
+        places = np.append(np.arange(len(levels)), len(levels) + np.arange(len(rare)) % max(buckets - 1, 1))
+        order = np.argsort(keys)
+        return keys[order], np.append(places[order], len(levels) + buckets - 1)
 
     def apply(self, X: Array) -> Array:
         values = np.clip(X[:, self.numbers], self.low, self.high)
@@ -50,12 +82,10 @@ class ColumnEncoder:
             np.sin(angles),
             np.cos(angles),
         ]
-        for keys, levels, buckets in zip(X[:, self.categories].T, self.levels, self.buckets, strict=True):
-            known = keys[:, None] == levels
-            parts += [
-                known,
-                np.where(known.any(axis=1), np.nan, keys % buckets)[:, None] == np.arange(buckets),
-            ]
+        for number, keys in enumerate(X[:, self.categories].T):
+            known, places = self.indicators(number)
+            own = np.where(np.isnan(keys), -1, places[find_keys(keys, known)])
+            parts.append(own[:, None] == np.arange(places[-1] + 1))
         return np.nan_to_num(np.hstack(parts, dtype=np.float64), copy=False)
 
     def undo(self, encoded: Array) -> Array:
@@ -72,8 +102,9 @@ class ColumnEncoder:
         return X
 
 
-def fit_encoder(schema: Schema, sampled: SampledRows) -> ColumnEncoder | None:
+def fit_encoder(source: Source, sampled: SampledRows) -> ColumnEncoder | None:
     """None where the rows serve as they are: all numbers, whose gaps, if any, can tell nothing."""
+    schema = source.schema
     X, kinds, ranges = sampled.sample.rows.X, schema.kinds, sampled.ranges
     gaps_tell = sampled.sample.rows.labels is not None and schema.image_shape is None and X.dtype.kind == "f"
     if schema.column_kinds is None and not (gaps_tell and np.isnan(X).any()):
@@ -88,14 +119,15 @@ def fit_encoder(schema: Schema, sampled: SampledRows) -> ColumnEncoder | None:
     )
     median = ranges.median[numbers]
     spread = np.sqrt(np.square(np.nan_to_num(np.clip(X[:, numbers], low, high) - median)).mean(axis=0))
-    levels, buckets = [], []
+    levels, rare = [], []
     for column in categories:
         keys, counts = np.unique(X[~gaps[:, column], column], return_counts=True)
-        common = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, int((counts >= _FEWEST_ROWS).sum()))]
-        levels.append(keys[common])
-        buckets.append(np.clip(len(keys) - len(common), 1, _BUCKETS))
+        repeated = keys[np.argsort(-counts, kind="stable")[: (counts >= _FEWEST_ROWS).sum()]]
+        levels.append(repeated[:_MOST_LEVELS])
+        rare.append(repeated[_MOST_LEVELS:])
+    buckets = np.array([min(len(own) + 1, _BUCKETS) for own in rare], np.intp)
     return ColumnEncoder(
         schema.n_features, numbers, low, high, median, np.where(spread > 0, spread, ranges.width[numbers]),
         np.flatnonzero(filled & gaps.any(axis=0)), np.flatnonzero(filled & (kinds == "time")), categories,
-        tuple(levels), np.array(buckets, np.intp),
+        tuple(levels), buckets, tuple(rare), pack_texts(source, levels + rare),
     )  # fmt: skip

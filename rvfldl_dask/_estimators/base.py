@@ -13,6 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 import rvfldl_dask
+from rvfldl_dask._data.partitions import is_dask
+from rvfldl_dask._data.sources import Schema
 from rvfldl_dask._errors import DataWarning, InputError
 from rvfldl_dask._estimators.inputs import as_source, checked_rows, executor_for, is_store, store_source
 from rvfldl_dask._estimators.presets import preset_parameters
@@ -24,6 +26,8 @@ from rvfldl_dask._model.training import train
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor, Scores
 from rvfldl_dask._tasks.classification import Classification
+
+_FEW_ROWS = 256
 
 
 def fitted(read: Callable[[Any], Any]) -> property:
@@ -37,6 +41,17 @@ def fact(name: str, convert: Callable[[Any], Any] = lambda value: value) -> prop
 
 
 floats = partial(np.array, dtype=float)
+
+
+def _plain_rows(X: Any, schema: Schema) -> Array | None:
+    """A few rows of numbers in just the model's columns, which need none of scikit-learn's slow checks."""
+    is_pandas = hasattr(X, "iloc") and hasattr(X, "columns") and not is_dask(X)
+    if not (is_pandas or type(X) is np.ndarray) or schema.column_kinds or schema.empty_columns:
+        return None
+    if X.shape[1:] != (schema.n_features,) or not 0 < len(X) <= _FEW_ROWS:
+        return None
+    rows, names = (X.to_numpy(), tuple(X.columns.tolist())) if is_pandas else (X, None)
+    return rows if names == schema.feature_names and rows.dtype.kind in "iuf" and not np.isinf(rows).any() else None
 
 
 class Estimator(BaseEstimator):
@@ -74,7 +89,8 @@ class Estimator(BaseEstimator):
 
     @property
     def _model(self) -> FittedModel:
-        check_is_fitted(self)
+        if "_fitted" not in self.__dict__:  # the check is slow beside a prediction for one row
+            check_is_fitted(self)
         return self._fitted
 
     def _spec(self) -> ModelSpec:
@@ -97,6 +113,8 @@ class Estimator(BaseEstimator):
 
     def _apply(self, function: Callable[[Array], Any], X: Any) -> Any:
         """Call `function` on X block by block. A Dask array gives a lazy Dask array."""
+        if (rows := _plain_rows(X, self._model.schema)) is not None:
+            return apply_to_matrix(function, rows)
         if not is_store(X):
             return apply_to_matrix(function, checked_rows(self, X, self._model.schema)[0])
         source = store_source(X)

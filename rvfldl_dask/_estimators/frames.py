@@ -1,6 +1,6 @@
 """Turn pandas, Polars, Arrow and Dask frames into the matrix that a store of the same table would give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from rvfldl_dask._data.partitions import is_dask
 from rvfldl_dask._data.sources import Schema
 from rvfldl_dask._stored import Array
-from rvfldl_dask.storage._columns import ColumnKind, kinds_of, to_matrix
+from rvfldl_dask.storage._columns import ColumnKind, category_names, kinds_of, to_matrix
 
 
 def _arrow(frame: Any) -> pa.Table:
@@ -49,6 +49,23 @@ def frame_matrix(frame: Any, schema: Schema) -> Any:
     return (
         by_partition(frame, convert, (schema.n_features,), np.float64) if is_dask(frame) else convert(frame)
     )
+
+
+def _category_names(frame: Any, columns: list[int], keys: Collection[float]) -> dict[float, str]:
+    table = _arrow(frame.iloc[:, columns]) if hasattr(frame, "iloc") else _arrow(frame).select(columns)
+    names = category_names(table, ["category"] * len(columns))
+    return {key: names[key] for key in keys if key in names}
+
+
+def frame_category_names(frame: Any, schema: Schema, keys: Collection[float]) -> dict[float, str]:
+    """The text of each of these keys that the frame's categories have. It reads a Dask frame once more."""
+    columns = np.flatnonzero(schema.kinds == "category").tolist()
+    if not is_dask(frame):
+        return _category_names(frame, columns, keys)
+    import dask
+
+    find = dask.delayed(partial(_category_names, columns=columns, keys=keys))
+    return {key: text for names in dask.compute(*map(find, frame.to_delayed())) for key, text in names.items()}
 
 
 def by_partition(frame: Any, convert: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: Any) -> Any:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rvfldl_dask._data.blocks import Partition
+from rvfldl_dask._data.blocks import BLOCK_ROWS, Partition
 from rvfldl_dask._data.partitions import ArrayRows, checked_chunk, is_dask
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._stored import Array
+
+# Such rows would make one task, which takes longer to schedule than a row takes to predict.
+_MOST_VALUES_AT_ONCE = 2**15
 
 
 def _stack(parts: list[Any]) -> Any:
@@ -29,17 +32,19 @@ def apply_to_source(function: Callable[[Array], Any], source: Source, executor: 
 
 def _apply_to_chunk(X: Any, function: Callable[[Array], Any], block_info: Any = None) -> Any:
     X = checked_chunk(X, block_info[0]["array-location"][0][0])
-    return function(X) if len(X) else function(np.zeros((1, X.shape[1]), X.dtype))[:0]
+    return function(X) if len(X) else function(np.zeros((2, X.shape[1]), X.dtype))[:0]
 
 
 def apply_to_matrix(function: Callable[[Array], Any], X: Any) -> Any:
     """The same for a numpy or CSR matrix. A Dask matrix gives a lazy Dask array."""
+    if isinstance(X, np.ndarray) and X.size <= _MOST_VALUES_AT_ONCE and len(X) <= BLOCK_ROWS:
+        return function(X)
     if not is_dask(X):
         return apply_to_source(function, Source.of_rows(ArrayRows(X)), LocalExecutor())
     import dask
 
     X = X.rechunk({1: -1})
-    example = function(np.zeros((1, X.shape[1]), X.dtype))
+    example = function(np.zeros((2, X.shape[1]), X.dtype))
     return X.map_blocks(
         _apply_to_chunk,
         dask.delayed(function, pure=False, traverse=False),

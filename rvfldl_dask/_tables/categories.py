@@ -46,7 +46,7 @@ class Levels:
         return self.means[-1 if folds is None else folds, at] * (self.rare[at] == keys)[:, None]
 
     def _keys(self, X: Array) -> Array:
-        return np.nan_to_num(X[:, self.column], nan=MISSING_KEY)
+        return np.fmax(X[:, self.column], MISSING_KEY)
 
 
 def mean_folds(X: Array) -> Array:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rvfldl_dask._data.encoding import pack_texts
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.categories import Levels, fit_levels, mean_folds
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT, SmoothValues, Steps, fit_smooth, fit_steps
@@ -57,6 +59,7 @@ class TableCode:
     ----------
     order : the variables in the order of their smooth values; the first `n_smooth` are not flags
     gaps : the source columns that had missing values in the sample
+    texts : what `pack_texts` gave for the levels that have an indicator or target means
     """
 
     variables: Variables
@@ -66,6 +69,7 @@ class TableCode:
     gaps: Array
     steps: Steps
     mean: Array
+    texts: Array | None = None
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -88,17 +92,25 @@ class TableCode:
         sizes = sizes[sizes > 0].astype(np.intp)
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def values(self, X: Array, training: bool) -> Array:
+        """The variables, with the median in each gap."""
+        values = self.variables.values(X, training)
+        np.copyto(values, self.smooth.median, where=np.isnan(values))
+        return values
+
+    def flags(self, X: Array) -> Array:
+        """Which of `gaps` each row has, and which of the common levels."""
+        return np.hstack([np.isnan(X[:, self.gaps]), *(own.indicators(X) for own in self.variables.levels)])
+
     def encode(self, X: Array, dtype: DTypeLike, training: bool = False, width: int | None = None) -> Array:
         """The codes of rows; with `width` = `n_plain`, without their steps.
 
         `training` rows get target means that leave their own targets out.
         """
-        values = self.variables.values(X, training)
-        np.copyto(values, self.smooth.median, where=np.isnan(values))
+        values = self.values(X, training)
         out = np.empty((len(X), width or len(self)), dtype)
         out[:, : len(self.order)] = self.smooth.apply(values)[:, self.order]
-        flags = [np.isnan(X[:, self.gaps]), *(own.indicators(X) for own in self.variables.levels)]
-        out[:, len(self.order) : self.n_plain] = np.hstack(flags) * out.dtype.type(INDICATOR_HEIGHT)
+        out[:, len(self.order) : self.n_plain] = self.flags(X) * out.dtype.type(INDICATOR_HEIGHT)
         if out.shape[1] > self.n_plain:
             self.steps.fill(values, out[:, self.n_plain :])
         out -= self.mean[: out.shape[1]].astype(dtype)
@@ -114,8 +126,8 @@ def most_entries(n_rows: int, n_columns: int, column_kinds: Sequence[str] | None
     return n_numbers + n_categories + indicators + steps * (n_numbers <= _MOST_VARIABLES_WITH_STEPS)
 
 
-def fit_code(points: Points, column_kinds: Sequence[str] | None) -> TableCode:
-    kinds = np.array(column_kinds or ["number"] * points.X.shape[1])
+def fit_code(points: Points, source: Source) -> TableCode:
+    kinds = source.schema.kinds
     categories = np.flatnonzero(kinds == "category").tolist()
     levels = fit_levels(points, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
     variables = Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels)
@@ -137,4 +149,5 @@ def fit_code(points: Points, column_kinds: Sequence[str] | None) -> TableCode:
     width = len(present) + len(gaps) + sum(len(own.common) for own in levels) + len(steps)
     order = np.argsort(is_flag, kind="stable")
     code = TableCode(variables, fit_smooth(present, margins), order, n_smooth, gaps, steps, np.zeros(width))
-    return replace(code, mean=code.encode(X[:4096], np.float64, training=True).mean(axis=0))
+    texts = pack_texts(source, (keys for own in levels for keys in (own.common, own.rare)))
+    return replace(code, mean=code.encode(X[:4096], np.float64, training=True).mean(axis=0), texts=texts)

@@ -8,7 +8,38 @@ from rvfldl_dask._linalg.triangular import inverse_factor
 from rvfldl_dask._stored import Array, stored
 
 JITTER = 3e-4  # on the diagonal of the centres' kernel matrix, which near copies make singular
-_MOST_DECAY = 30.0  # products of smaller activations would be subnormal, which is slow
+MOST_DECAY = 30.0  # products of smaller activations would be subnormal, which is slow
+
+
+@dataclass(frozen=True)
+class KernelNodes:
+    """Nodes with all that depends on their centres alone worked out. `same` says that the rows are these.
+
+    Attributes
+    ----------
+    middle : the centres' mean, from which all is measured, as distances lose digits with the squared norms
+    factors, offsets : -2 c' and s^2 + |c|^2, for the centres c
+    """
+
+    shape: float
+    middle: Array
+    factors: Array
+    offsets: Array
+
+    def radii(self, rows: Array, same: bool = False) -> Array:
+        """sqrt(s^2 + distance^2) from embedded rows, of shape (rows, centres)."""
+        rows = rows - self.middle
+        out = rows @ self.factors
+        out += np.einsum("ij,ij->i", rows, rows)[:, None]
+        out += self.offsets
+        if same:
+            np.fill_diagonal(out, 0)
+        out.clip(self.shape**2, (self.shape + MOST_DECAY) ** 2, out=out)
+        return np.sqrt(out, out=out)
+
+    def activate(self, rows: Array, same: bool = False) -> Array:
+        out = self.radii(rows, same)
+        return np.exp(np.subtract(self.shape, out, out=out), out=out)
 
 
 @stored("table-metric")
@@ -35,23 +66,18 @@ class Metric:
             out[:, :n_mixed] = out[:, :n_mixed] @ self.mixing.astype(codes.dtype)
         return out
 
-    def radii(self, rows: Array, centres: Array) -> Array:
-        """sqrt(s^2 + distance^2) between embedded rows and centres, of shape (rows, centres)."""
-        # From the centres' middle, since distances lose digits in proportion to the squared norms.
-        middle, same = centres.mean(axis=0), rows is centres
+    def nodes(self, centres: Array) -> KernelNodes:
+        """The nodes at embedded centres."""
+        middle = centres.mean(axis=0)
         centres = centres - middle
-        rows = centres if same else rows - middle
-        out = rows @ (-2 * centres).T
-        out += np.einsum("ij,ij->i", rows, rows)[:, None]
-        out += np.einsum("ij,ij->i", centres, centres) + self.shape**2
-        if same:
-            np.fill_diagonal(out, 0)
-        np.clip(out, self.shape**2, (self.shape + _MOST_DECAY) ** 2, out=out)
-        return np.sqrt(out, out=out)
+        offsets = np.einsum("ij,ij->i", centres, centres) + self.shape**2
+        return KernelNodes(self.shape, middle, (-2 * centres).T, offsets)
+
+    def radii(self, rows: Array, centres: Array) -> Array:
+        return self.nodes(centres).radii(rows, rows is centres)
 
     def activate(self, rows: Array, centres: Array) -> Array:
-        out = self.radii(rows, centres)
-        return np.exp(np.subtract(self.shape, out, out=out), out=out)
+        return self.nodes(centres).activate(rows, rows is centres)
 
     def whitening(self, centres: Array) -> Array:
         """The lower triangular T for which a plain ridge on activations @ T' is the kernel's own penalty."""

@@ -16,6 +16,7 @@ from rvfldl_dask._tables.cells import Cells, rows_by_cell
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.dictionary import TableDictionary
 from rvfldl_dask._tables.feature_map import TableMap, TableMember
+from rvfldl_dask._tables.kernel import KernelNodes
 from rvfldl_dask._tables.solving import SolvedRun
 
 _BLOCK_ROWS = 4096
@@ -84,36 +85,66 @@ class TableNetwork:
 
     def outputs(self, X: Array) -> Array:
         """The ridge problem's estimates of its targets."""
-        return in_blocks(self._outputs, X, _BLOCK_ROWS)
+        if len(X) != 1:
+            return in_blocks(self._outputs, X, _BLOCK_ROWS)
+        coder, runs = self._for_one_row
+        code = coder.encode(X)
+        out = self._links(code)
+        for run in runs:
+            run.add_to(out, code)
+        return out[None]
+
+    def shared_weights(self, number: int) -> Array:
+        """The head's rows for one run's shared nodes."""
+        start = len(self.code) + sum(len(run.member.shared) for run in self.runs[:number])
+        return self.head.weights[start : start + len(self.runs[number].member.shared)]
 
     def _outputs(self, X: Array) -> Array:
-        codes, weights = self.code.encode(X, self.dtype), self.head.weights
-        start = len(self.code)
-        out = Layer(weights[:start], self.head.intercept)(codes)
+        codes = self.code.encode(X, self.dtype)
+        out = self._links(codes)
         for number, run in enumerate(self.runs):
-            member, stop = run.member, start + len(run.member.shared)
-            if run.share:
-                out += member.shared.activate(codes) @ weights[start:stop].astype(codes.dtype)
-                embedded = member.local.embed(codes)
-                for cell, rows in rows_by_cell(run.cells.locate(member.positions(codes))):
-                    hidden = member.local.activate(embedded[rows], self._embedded_centres(number, cell))
-                    out[rows] += hidden @ run.node_weights[run.cells.nodes(cell)]
-            start = stop
+            if not run.share:
+                continue
+            member, (nodes, weights) = run.member, self._nodes(number, None)
+            out += nodes.activate(member.shared.metric.embed(codes)) @ weights
+            embedded = member.local.embed(codes)
+            for cell, rows in rows_by_cell(run.cells.locate(member.positions(codes))):
+                nodes, weights = self._nodes(number, cell)
+                out[rows] += nodes.activate(embedded[rows]) @ weights
         return out
 
     @cached_property
-    def _embedded(self) -> dict[tuple[int, int], Array]:
+    def _links(self) -> Layer:
+        return Layer(self.head.weights[: len(self.code)].astype(self.dtype), self.head.intercept)
+
+    @cached_property
+    def _for_one_row(self) -> tuple[Any, list[Any]]:
+        from rvfldl_dask._tables.one_row import OneRowCode, OneRowRun  # importing numba is slow
+
+        return OneRowCode(self.code, self.dtype), [
+            OneRowRun(self.code, self.centres, run.member, run.cells, run.node_weights, self.shared_weights(number), self.dtype)
+            for number, run in enumerate(self.runs)
+            if run.share
+        ]
+
+    @cached_property
+    def _placed(self) -> dict[tuple[int, int | None], tuple[KernelNodes, Array]]:
         """Embedded centres are many times the size of their rows, so they are neither saved nor sent."""
         return {}
 
-    def _embedded_centres(self, number: int, cell: int) -> Array:
-        if (number, cell) not in self._embedded:
-            cells, metric = self.runs[number].cells, self.runs[number].member.local
-            codes = self.code.encode(
-                self.centres[cells.members[cells.nodes(cell)]], self.dtype, True, metric.stop
-            )
-            self._embedded[number, cell] = metric.embed(codes)
-        return self._embedded[number, cell]
+    def _nodes(self, number: int, cell: int | None) -> tuple[KernelNodes, Array]:
+        """The nodes of a run's cell, or with None its shared ones, and their weights."""
+        if (number, cell) not in self._placed:
+            run = self.runs[number]
+            if cell is None:
+                metric, centres = run.member.shared.metric, run.member.shared.centres.astype(self.dtype)
+                weights = self.shared_weights(number).astype(self.dtype)
+            else:
+                metric, own = run.member.local, run.cells.nodes(cell)
+                codes = self.code.encode(self.centres[run.cells.members[own]], self.dtype, True, metric.stop)
+                centres, weights = metric.embed(codes), run.node_weights[own]
+            self._placed[number, cell] = metric.nodes(centres), weights
+        return self._placed[number, cell]
 
 
 def blend_runs(

@@ -1,8 +1,10 @@
 """Code numeric variables twice: as one smooth value, and as piecewise-linear steps on their quantiles."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rvfldl_dask._stored import Array, stored
 
@@ -61,6 +63,15 @@ def _fit_smooth(values: Array, margin: float) -> tuple[float, ...]:
     return median, width, low - margin * span, high + margin * span, gain, float(is_bent)
 
 
+class Ramps(NamedTuple):
+    """For each step: its variable's place among those with steps, its own place there, and its bin."""
+
+    owners: Array
+    bins: Array
+    left: Array
+    width: Array
+
+
 @stored("table-steps")
 @dataclass(frozen=True)
 class Steps:
@@ -84,19 +95,24 @@ class Steps:
     def __len__(self) -> int:
         return len(self.heights)
 
+    def ramps(self) -> Ramps:
+        steps, owners = np.arange(len(self)), np.repeat(np.arange(len(self.counts)), self.counts)
+        left, right = self.knots[steps + owners], self.knots[steps + owners + 1]
+        with np.errstate(over="ignore"):
+            return Ramps(owners, steps - (self.counts.cumsum() - self.counts)[owners], left, right - left)
+
+    def positions(self, values: Array, dtype: DTypeLike) -> Array:
+        """How many of its steps each value has climbed, of shape (n, v)."""
+        positions = np.empty((len(values), len(self.variables)), dtype)
+        for place, knots in enumerate(np.split(self.knots, np.cumsum(self.counts + 1))[:-1]):
+            positions[:, place] = np.interp(values[:, self.variables[place]], knots, np.arange(len(knots)))
+        return positions
+
     def fill(self, values: Array, out: Array) -> None:
-        positions = np.empty((len(values), len(self.variables)), out.dtype)
-        for place, (variable, knots) in enumerate(
-            zip(self.variables, self.knots_by_variable(), strict=False)
-        ):
-            positions[:, place] = np.interp(values[:, variable], knots, np.arange(len(knots)))
-        bins = np.arange(len(self)) - np.repeat(np.cumsum(self.counts) - self.counts, self.counts)
-        np.subtract(np.repeat(positions, self.counts, axis=1), bins.astype(out.dtype), out=out)
+        positions = np.repeat(self.positions(values, out.dtype), self.counts, axis=1)
+        np.subtract(positions, self.ramps().bins.astype(out.dtype), out=out)
         np.clip(out, 0, 1, out=out)
         out *= self.heights.astype(out.dtype)
-
-    def knots_by_variable(self) -> list[Array]:
-        return np.split(self.knots, np.cumsum(self.counts + 1))[:-1]
 
 
 def fit_steps(variables: list[Array], budget: int) -> Steps:

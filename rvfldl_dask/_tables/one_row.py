@@ -1,0 +1,159 @@
+"""The table network's outputs for a single row, in compiled loops.
+
+For one row, matrix products are bound by the reading of the embedded centres, and the rest by numpy's cost
+per call. Here a centre keeps one position for each variable in place of its dozens of steps.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._linalg.lapack import compiled
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.cells import Cells
+from rvfldl_dask._tables.code import TableCode
+from rvfldl_dask._tables.feature_map import TableMember
+from rvfldl_dask._tables.kernel import MOST_DECAY, Metric
+from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
+
+_compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
+
+
+@compiled()
+def _encode(values: Array, code: Array, order: Array, smooth: Array, ramps: Array, mean: Array) -> None:
+    """As `TableCode.encode`, and rounded as there, so that the row finds the same cell.
+
+    `code` has its flags already. `smooth` has a row of constants for each variable, and `ramps` for each step.
+    """
+    for entry, variable in enumerate(order):
+        median, width, low, high, gain = smooth[variable]
+        if np.isnan(values[variable]):
+            values[variable] = median
+        code[entry] = min(max(np.arcsinh((values[variable] - median) / width), low), high) * gain
+    number, climbed, steps = code.dtype.type, np.zeros(len(values)), code[len(code) - len(ramps) :]
+    for step in range(len(ramps)):
+        variable, left, width = int(ramps[step, 0]), ramps[step, 2], ramps[step, 3]
+        climbed[variable] += min(max((values[variable] - left) / width, 0.0), 1.0)
+    for step in range(len(ramps)):
+        rise = number(climbed[int(ramps[step, 0])]) - number(ramps[step, 1])
+        steps[step] = min(max(rise, number(0)), number(1)) * number(ramps[step, 4])
+    code -= mean
+
+
+@_compiled
+def _locate(entries: Array, projection: Array, directions: Array, thresholds: Array, children: Array) -> int:
+    """As `Cells.locate`."""
+    position = np.zeros(projection.shape[1])
+    for entry in range(len(entries)):
+        for axis in range(len(position)):
+            position[axis] += entries[entry] * projection[entry, axis]
+    at = 0 if len(children) else ~0
+    while at >= 0:
+        height = 0.0
+        for axis in range(len(position)):
+            height += position[axis] * directions[at, axis]
+        at = children[at, 1 if height > thresholds[at] else 0]
+    return ~at
+
+
+@_compiled
+def _add_nodes(
+    entries: Array, out: Array, scales: Array, mixing: Array, centres: Array, positions: Array, steps: Array,
+    weights: Array, shape: float,
+) -> None:  # fmt: skip
+    """Add the nodes' weighted activations to `out`.
+
+    Parameters
+    ----------
+    entries, scales, mixing, shape : the part of the code that the metric weighs, and the metric
+    centres : (leading entries, nodes) array, embedded
+    positions : (variables, nodes) array, from which the other entries follow
+    steps : for each of those, its variable, its bin, and its embedded height and mean
+    weights : (outputs, nodes) array
+    """
+    number = entries.dtype.type
+    zero, one, s, most = number(0), number(1), number(shape), number(MOST_DECAY)
+    squares = np.zeros(weights.shape[1], entries.dtype)
+    for entry in range(len(centres)):
+        value, own = zero if entry < len(mixing) else entries[entry] * scales[entry], centres[entry]
+        for other in range(len(mixing) if entry < len(mixing) else 0):
+            value += entries[other] * scales[other] * mixing[other, entry]
+        for node in range(len(squares)):
+            difference = value - own[node]
+            squares[node] += difference * difference
+    for step in range(len(steps)):
+        entry, own, place, height = len(centres) + step, positions[int(steps[step, 0])], steps[step, 1], steps[step, 2]
+        value = entries[entry] * scales[entry] + steps[step, 3]
+        for node in range(len(squares)):
+            difference = value - height * min(max(own[node] - place, zero), one)
+            squares[node] += difference * difference
+    for node in range(len(squares)):
+        squares[node] = -min(np.sqrt(s * s + squares[node]) - s, most)
+    for node in range(len(squares)):
+        squares[node] = np.exp(squares[node])
+    for output in range(len(out)):
+        total, own = zero, weights[output]
+        for node in range(len(squares)):
+            total += squares[node] * own[node]
+        out[output] += total
+
+
+class OneRowCode:
+    """The code's constants, laid out for the loops."""
+
+    def __init__(self, code: TableCode, dtype: str) -> None:
+        smooth, steps, ramps = code.smooth, code.steps, code.steps.ramps()
+        self._code, self._mean = code, code.mean.astype(dtype)
+        self._flags = slice(len(code.order), code.n_plain)
+        self._constants = (
+            code.order.copy(),
+            np.column_stack([smooth.median, smooth.width, smooth.low, smooth.high, smooth.gain]),
+            np.column_stack([steps.variables[ramps.owners], ramps.bins, ramps.left, ramps.width, steps.heights]),
+        )
+
+    def encode(self, X: Array) -> Array:
+        """Of shape (K,), for X of shape (1, columns)."""
+        out = np.empty_like(self._mean)
+        if self._flags.start < self._flags.stop:
+            out[self._flags] = self._code.flags(X)[0] * INDICATOR_HEIGHT
+        _encode(self._code.variables.values(X, False)[0], out, *self._constants, self._mean)
+        return out
+
+
+class OneRowRun:
+    """One run's nodes, laid out for the loops. A cell's are made when a row first falls into it."""
+
+    def __init__(
+        self, code: TableCode, centres: Array, member: TableMember, cells: Cells, node_weights: Array, shared_weights: Array, dtype: str
+    ) -> None:
+        self._code, self._centres, self._cells, self._weights, self._dtype = code, centres, cells, node_weights, dtype
+        self._metric, shared = member.local, member.shared
+        self._entries = [slice(own.start, own.stop) for own in (shared.metric, member.local)]
+        self._tree = [np.array(own, order="C") for own in (member.projection, cells.directions, cells.thresholds, cells.children)]
+        self._shared = self._arguments(shared.metric, shared.centres, np.zeros((0, 0)), np.zeros((0, 4)), shared_weights)
+        self._local: dict[int, tuple[Any, ...]] = {}
+
+    def add_to(self, out: Array, code: Array) -> None:
+        _add_nodes(code[self._entries[0]], out, *self._shared)
+        entries = code[self._entries[1]]
+        if (cell := _locate(entries, *self._tree)) not in self._local:
+            self._local[cell] = self._cell(cell)
+        _add_nodes(entries, out, *self._local[cell])
+
+    def _cell(self, cell: int) -> tuple[Any, ...]:
+        code, metric, own = self._code, self._metric, self._cells.nodes(cell)
+        rows, n_leading = self._centres[self._cells.members[own]], code.n_plain - metric.start
+        leading = replace(metric, weights=metric.weights[:n_leading])
+        centres = leading.embed(code.encode(rows, self._dtype, True, code.n_plain))
+        positions, steps = np.zeros((0, 0)), np.zeros((0, 4))
+        if len(scales := metric.weights[n_leading:]):
+            positions, ramps = code.steps.positions(code.values(rows, True), self._dtype), code.steps.ramps()
+            embedded = scales * code.steps.heights, scales * code.mean[code.n_plain :]
+            steps = np.column_stack([ramps.owners, ramps.bins, *embedded])
+        return self._arguments(metric, centres, positions, steps, self._weights[own])
+
+    def _arguments(self, metric: Metric, centres: Array, positions: Array, steps: Array, weights: Array) -> tuple[Any, ...]:
+        """Fresh arrays of one kind, so that the loops are compiled once."""
+        arrays = (metric.weights, metric.mixing, centres.T, positions.T, steps, weights.T)
+        return *(np.array(own, self._dtype, order="C") for own in arrays), float(metric.shape)
