@@ -53,5 +53,10 @@ def __getattr__(name: str) -> Any:
     return getattr(_import_module(f"{__name__}._estimators.{_LAZY[name]}"), name)
 
 
+def _load_pyfunc(path: str) -> Any:
+    """MLflow calls this for a saved model that was logged with loader_module="rvfldl_dask"."""
+    return __getattr__("load_model")(path)
+
+
 def __dir__() -> list[str]:
     return __all__

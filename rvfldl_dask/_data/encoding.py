@@ -1,27 +1,29 @@
 """Turn a table's categories, times and gaps into numbers, for the methods that take nothing else."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from rvfldl_dask._data.ranges import CLIP
 from rvfldl_dask._data.sampling import SampledRows
-from rvfldl_dask._data.sources import Source
+from rvfldl_dask._data.sources import Schema
 from rvfldl_dask._stored import Array, stored
 
 _MOST_LEVELS, _FEWEST_ROWS = 32, 2
 _BUCKETS = 32
 _SECONDS_PER_DAY = 86_400
-_CYCLES = _SECONDS_PER_DAY * np.array([1, 7, 365.2425])
+CYCLES = _SECONDS_PER_DAY * np.array([1, 7, 365.2425])
+
+CategoryNames = Callable[[Iterable[float]], dict[float, str]]  # as `Source.category_names`
 
 
-def pack_texts(source: Source, levels: Iterable[Array]) -> Array:
+def pack_texts(names: CategoryNames | None, levels: Iterable[Array]) -> Array:
     """The texts of the levels with these keys, which an exported model knows them by, as bytes of JSON."""
     keys = np.concatenate([[], *levels])
     keys = keys[keys >= 0].tolist()
-    texts = sorted(source.category_names(keys).values()) if keys else []
+    texts = sorted(names(keys).values()) if keys and names else []
     return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 
@@ -29,7 +31,7 @@ def unpack_texts(packed: Array | None) -> list[str]:
     return [] if packed is None else json.loads(packed.tobytes())
 
 
-def find_keys(keys: Array, known: Array) -> Array:
+def _find_keys(keys: Array, known: Array) -> Array:
     """Each key's place among the sorted `known` ones, and their number where it has none."""
     places = np.searchsorted(known, keys)
     return np.where(np.append(known, np.nan)[places] == keys, places, len(known))
@@ -73,9 +75,7 @@ class ColumnEncoder:
 
     def apply(self, X: Array) -> Array:
         values = np.clip(X[:, self.numbers], self.low, self.high)
-        angles = (X[:, self.times, None] % _CYCLES * (2 * np.pi / _CYCLES)).reshape(
-            len(X), 3 * len(self.times)
-        )
+        angles = (X[:, self.times, None] % CYCLES * (2 * np.pi / CYCLES)).reshape(len(X), 3 * len(self.times))
         parts = [
             (values - self.median) / self.spread,
             np.isnan(X[:, self.gappy]),
@@ -84,7 +84,7 @@ class ColumnEncoder:
         ]
         for number, keys in enumerate(X[:, self.categories].T):
             known, places = self.indicators(number)
-            own = np.where(np.isnan(keys), -1, places[find_keys(keys, known)])
+            own = np.where(np.isnan(keys), -1, places[_find_keys(keys, known)])
             parts.append(own[:, None] == np.arange(places[-1] + 1))
         return np.nan_to_num(np.hstack(parts, dtype=np.float64), copy=False)
 
@@ -102,9 +102,10 @@ class ColumnEncoder:
         return X
 
 
-def fit_encoder(source: Source, sampled: SampledRows) -> ColumnEncoder | None:
+def fit_encoder(
+    schema: Schema, sampled: SampledRows, names: CategoryNames | None = None
+) -> ColumnEncoder | None:
     """None where the rows serve as they are: all numbers, whose gaps, if any, can tell nothing."""
-    schema = source.schema
     X, kinds, ranges = sampled.sample.rows.X, schema.kinds, sampled.ranges
     gaps_tell = sampled.sample.rows.labels is not None and schema.image_shape is None and X.dtype.kind == "f"
     if schema.column_kinds is None and not (gaps_tell and np.isnan(X).any()):
@@ -129,5 +130,5 @@ def fit_encoder(source: Source, sampled: SampledRows) -> ColumnEncoder | None:
     return ColumnEncoder(
         schema.n_features, numbers, low, high, median, np.where(spread > 0, spread, ranges.width[numbers]),
         np.flatnonzero(filled & gaps.any(axis=0)), np.flatnonzero(filled & (kinds == "time")), categories,
-        tuple(levels), buckets, tuple(rare), pack_texts(source, levels + rare),
+        tuple(levels), buckets, tuple(rare), pack_texts(names, levels + rare),
     )  # fmt: skip

@@ -13,21 +13,27 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 import rvfldl_dask
-from rvfldl_dask._data.partitions import is_dask
-from rvfldl_dask._data.sources import Schema
 from rvfldl_dask._errors import DataWarning, InputError
-from rvfldl_dask._estimators.inputs import as_source, checked_rows, executor_for, is_store, store_source
+from rvfldl_dask._estimators.inputs import (
+    as_source,
+    checked_rows,
+    executor_for,
+    is_one_row,
+    is_store,
+    plain_rows,
+    store_source,
+)
 from rvfldl_dask._estimators.presets import preset_parameters
+from rvfldl_dask._export import export_model
 from rvfldl_dask._model.applying import apply_to_matrix, apply_to_source
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import read_model, write_model
 from rvfldl_dask._model.spec import ESTIMATORS, FREE_IN_UPDATES, ModelSpec
 from rvfldl_dask._model.training import train
 from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.base import Predictor, Scores
 from rvfldl_dask._tasks.classification import Classification
-
-_FEW_ROWS = 256
 
 
 def fitted(read: Callable[[Any], Any]) -> property:
@@ -41,17 +47,6 @@ def fact(name: str, convert: Callable[[Any], Any] = lambda value: value) -> prop
 
 
 floats = partial(np.array, dtype=float)
-
-
-def _plain_rows(X: Any, schema: Schema) -> Array | None:
-    """A few rows of numbers in just the model's columns, which need none of scikit-learn's slow checks."""
-    is_pandas = hasattr(X, "iloc") and hasattr(X, "columns") and not is_dask(X)
-    if not (is_pandas or type(X) is np.ndarray) or schema.column_kinds or schema.empty_columns:
-        return None
-    if X.shape[1:] != (schema.n_features,) or not 0 < len(X) <= _FEW_ROWS:
-        return None
-    rows, names = (X.to_numpy(), tuple(X.columns.tolist())) if is_pandas else (X, None)
-    return rows if names == schema.feature_names and rows.dtype.kind in "iuf" and not np.isinf(rows).any() else None
 
 
 class Estimator(BaseEstimator):
@@ -83,6 +78,21 @@ class Estimator(BaseEstimator):
         later = {name: params[name] for name in FREE_IN_UPDATES if name in params and name != "class_weight"}
         write_model(replace(model, spec=model.spec.with_params(**later)), os.fspath(path))
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as an ONNX file, which predicts with onnxruntime alone. Needs the extra "onnx".
+
+        Parameters
+        ----------
+        path : str or path-like
+            A new file or fsspec URL. It is written only if its results agree with the model's.
+
+        Raises
+        ------
+        InputError
+            For a dictionary learner, the svc head, the sparse coder and sampled codes.
+        """
+        export_model(self._model, path)
+
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         """Store a constructor's arguments as they are, under their names, as scikit-learn requires."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
@@ -113,7 +123,7 @@ class Estimator(BaseEstimator):
 
     def _apply(self, function: Callable[[Array], Any], X: Any) -> Any:
         """Call `function` on X block by block. A Dask array gives a lazy Dask array."""
-        if (rows := _plain_rows(X, self._model.schema)) is not None:
+        if (rows := plain_rows(X, self._model.schema)) is not None:
             return apply_to_matrix(function, rows)
         if not is_store(X):
             return apply_to_matrix(function, checked_rows(self, X, self._model.schema)[0])
@@ -121,6 +131,13 @@ class Estimator(BaseEstimator):
         self._model.schema.require(source.schema)
         with executor_for(source) as executor:
             return apply_to_source(function, source, executor)
+
+    def _predict(self, function: Callable[[Predictor, Array], Any], X: Any) -> Any:
+        """As `_apply`, for a function of the model's scores."""
+        predictor: Any = self._model.predictor
+        if isinstance(predictor, TableNetwork) and is_one_row(X):
+            predictor = predictor.for_one_row
+        return self._apply(partial(function, predictor), X)
 
     def _evaluate(self, store: Any, y: Any, sample_weight: Any) -> Scores:
         source = as_source(self, store, y, sample_weight, type(self._model.task), self._model.schema)
@@ -152,21 +169,26 @@ def _decisions(predictor: Predictor, X: Array) -> Array:
 class Classifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMixin, Estimator):
     """Base of the classifiers."""
 
+    threshold_ = fitted(lambda model: model.task.threshold)
+    positive_class_ = fitted(
+        lambda model: model.classes[model.task.positive] if len(model.classes) == 2 else None
+    )
+
     def transform(self, X: Any) -> Any:
         """The codes x, of shape (n_samples, n_components_)."""
         return self._apply(self._model.predictor.encode, X)
 
     def predict(self, X: Any) -> Array:
         """The class of each row."""
-        return self._apply(partial(self._task.predictions, self._model.predictor), X)
+        return self._predict(self._task.predictions, X)
 
     def decision_function(self, X: Any) -> Array:
         """Scores of shape (n_samples, n_classes); with two classes, the second's lead over the first."""
-        return self._apply(partial(_decisions, self._model.predictor), X)
+        return self._predict(_decisions, X)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._apply(partial(self._task.probabilities, self._model.predictor), X)
+        return self._predict(self._task.probabilities, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on X and y, or on a store."""

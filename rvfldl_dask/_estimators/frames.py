@@ -1,6 +1,7 @@
 """Turn pandas, Polars, Arrow and Dask frames into the matrix that a store of the same table would give."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rvfldl_dask._data.partitions import is_dask
-from rvfldl_dask._data.sources import Schema
+from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._columns import ColumnKind, category_names, kinds_of, to_matrix
 
@@ -57,15 +58,22 @@ def _category_names(frame: Any, columns: list[int], keys: Collection[float]) -> 
     return {key: names[key] for key in keys if key in names}
 
 
-def frame_category_names(frame: Any, schema: Schema, keys: Collection[float]) -> dict[float, str]:
-    """The text of each of these keys that the frame's categories have. It reads a Dask frame once more."""
-    columns = np.flatnonzero(schema.kinds == "category").tolist()
-    if not is_dask(frame):
-        return _category_names(frame, columns, keys)
-    import dask
+@dataclass(frozen=True)
+class FrameSource(Source):
+    """Rows that came from a `frame`, which has the texts of their categories."""
 
-    find = dask.delayed(partial(_category_names, columns=columns, keys=keys))
-    return {key: text for names in dask.compute(*map(find, frame.to_delayed())) for key, text in names.items()}
+    frame: Any = None
+
+    def category_names(self, keys: Iterable[float]) -> dict[float, str]:
+        """It reads a Dask frame once more."""
+        columns = np.flatnonzero(self.schema.kinds == "category").tolist()
+        find = partial(_category_names, columns=columns, keys=set(keys))
+        if not is_dask(self.frame):
+            return find(self.frame)
+        import dask
+
+        found = dask.compute(*map(dask.delayed(find), self.frame.to_delayed()))
+        return {key: text for names in found for key, text in names.items()}
 
 
 def by_partition(frame: Any, convert: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: Any) -> Any:

@@ -26,6 +26,8 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask._tasks.regression import Regression
 
+_FEW_ROWS = 256
+
 
 def is_store(value: Any) -> bool:
     storage = sys.modules.get("rvfldl_dask.storage")
@@ -60,6 +62,27 @@ def _is_table(X: Any, known: Schema | None) -> bool:
         return False
     plain = hasattr(X, "iloc") and all(isinstance(own, np.dtype) and own.kind in "iuf" for own in X.dtypes)
     return is_dask(X) or not plain or (known is not None and known.column_kinds is not None)
+
+
+def plain_rows(X: Any, schema: Schema) -> Array | None:
+    """X as an array, if it is a few rows of numbers in just the model's columns.
+
+    Those need none of scikit-learn's checks, which take longer than a prediction for one row.
+    """
+    is_pandas = hasattr(X, "iloc") and hasattr(X, "columns") and not is_dask(X)
+    if not (is_pandas or type(X) is np.ndarray) or schema.column_kinds or schema.empty_columns:
+        return None
+    if X.shape[1:] != (schema.n_features,) or not 0 < len(X) <= _FEW_ROWS:
+        return None
+    rows, names = (X.to_numpy(), tuple(X.columns.tolist())) if is_pandas else (X, None)
+    is_plain = names == schema.feature_names and rows.dtype.kind in "iuf" and not np.isinf(rows).any()
+    return rows if is_plain else None
+
+
+def is_one_row(X: Any) -> bool:
+    if isinstance(X, list):
+        return len(X) == 1
+    return not is_store(X) and not is_dask(X) and getattr(X, "shape", ())[:1] == (1,)
 
 
 def checked_rows(estimator: BaseEstimator, X: Any, known: Schema | None) -> tuple[Any, Schema]:
@@ -100,7 +123,7 @@ def as_source(
         return store_source(X)
     if task.supervised and y is None:
         raise InputError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-    X, schema = checked_rows(estimator, X, known)
+    given, (X, schema) = X, checked_rows(estimator, X, known)
     names = [str(name) for name in getattr(y, "column_names", getattr(y, "columns", ()))]
     name = getattr(y, "name", None) if hasattr(y, "dtype") and not hasattr(y, "chunks") else None
     schema = replace(schema, label_column=name if isinstance(name, str) and name else None, target_names=None)
@@ -125,7 +148,11 @@ def as_source(
     if labels is not None and len(labels) != X.shape[0]:
         raise InputError(f"inconsistent numbers of samples: X has {X.shape[0]} rows, y {len(labels)} labels")
     rows = (DaskRows if is_dask(X) else ArrayRows)(X, labels, classes, weights)
-    return replace(Source.of_rows(rows, schema), partly_labelled=partly)
+    if schema.column_kinds is None:
+        return replace(Source.of_rows(rows, schema), partly_labelled=partly)
+    from rvfldl_dask._estimators.frames import FrameSource
+
+    return replace(FrameSource.of_rows(rows, schema), partly_labelled=partly, frame=given)  # type: ignore[call-arg]
 
 
 def _dask_array(value: Any) -> Any:

@@ -16,7 +16,7 @@ from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.regression import Regression
 
 
-def _predict(task: Regression, predictor: Predictor, margins: Array | float, X: Array) -> Array:
+def _values(task: Regression, margins: Array | float, predictor: Predictor, X: Array) -> Array:
     values = task.predictions(predictor, X) + margins
     return values[:, 0] if task.as_vector else values
 
@@ -95,7 +95,7 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
 
     def predict(self, X: Any) -> Array:
         """The predictions, of shape (n_samples,) or (n_samples, n_targets), as y was."""
-        return self._apply(partial(_predict, self._task, self._model.predictor, 0.0), X)
+        return self._predict(partial(_values, self._task, 0.0), X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """The lower and the upper ends of intervals that hold a share `coverage` of new rows' targets.
@@ -103,10 +103,8 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         They come from the quantiles of the held-out residuals, so all rows get the same width, and they
         hold for rows like the training rows.
         """
-        ends = (
-            partial(_predict, self._task, self._model.predictor, own) for own in self._task.margins(coverage)
-        )
-        lower, upper = (self._apply(end, X) for end in ends)
+        ends = (partial(_values, self._task, own) for own in self._task.margins(coverage))
+        lower, upper = (self._predict(end, X) for end in ends)
         return lower, upper
 
     def transform(self, X: Any) -> Any:

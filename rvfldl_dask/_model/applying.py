@@ -32,7 +32,7 @@ def apply_to_source(function: Callable[[Array], Any], source: Source, executor: 
 
 def _apply_to_chunk(X: Any, function: Callable[[Array], Any], block_info: Any = None) -> Any:
     X = checked_chunk(X, block_info[0]["array-location"][0][0])
-    return function(X) if len(X) else function(np.zeros((2, X.shape[1]), X.dtype))[:0]
+    return function(X) if len(X) else function(np.zeros((1, X.shape[1]), X.dtype))[:0]
 
 
 def apply_to_matrix(function: Callable[[Array], Any], X: Any) -> Any:
@@ -44,7 +44,7 @@ def apply_to_matrix(function: Callable[[Array], Any], X: Any) -> Any:
     import dask
 
     X = X.rechunk({1: -1})
-    example = function(np.zeros((2, X.shape[1]), X.dtype))
+    example = function(np.zeros((1, X.shape[1]), X.dtype))
     return X.map_blocks(
         _apply_to_chunk,
         dask.delayed(function, pure=False, traverse=False),

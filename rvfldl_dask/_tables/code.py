@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rvfldl_dask._data.encoding import pack_texts
-from rvfldl_dask._data.sources import Source
+from rvfldl_dask._data.encoding import CategoryNames, pack_texts
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.categories import Levels, fit_levels, mean_folds
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT, SmoothValues, Steps, fit_smooth, fit_steps
@@ -126,8 +125,10 @@ def most_entries(n_rows: int, n_columns: int, column_kinds: Sequence[str] | None
     return n_numbers + n_categories + indicators + steps * (n_numbers <= _MOST_VARIABLES_WITH_STEPS)
 
 
-def fit_code(points: Points, source: Source) -> TableCode:
-    kinds = source.schema.kinds
+def fit_code(
+    points: Points, column_kinds: Sequence[str] | None, names: CategoryNames | None = None
+) -> TableCode:
+    kinds = np.array(column_kinds or ["number"] * points.X.shape[1])
     categories = np.flatnonzero(kinds == "category").tolist()
     levels = fit_levels(points, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
     variables = Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels)
@@ -149,5 +150,5 @@ def fit_code(points: Points, source: Source) -> TableCode:
     width = len(present) + len(gaps) + sum(len(own.common) for own in levels) + len(steps)
     order = np.argsort(is_flag, kind="stable")
     code = TableCode(variables, fit_smooth(present, margins), order, n_smooth, gaps, steps, np.zeros(width))
-    texts = pack_texts(source, (keys for own in levels for keys in (own.common, own.rare)))
+    texts = pack_texts(names, (keys for own in levels for keys in (own.common, own.rare)))
     return replace(code, mean=code.encode(X[:4096], np.float64, training=True).mean(axis=0), texts=texts)

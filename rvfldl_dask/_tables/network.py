@@ -85,14 +85,19 @@ class TableNetwork:
 
     def outputs(self, X: Array) -> Array:
         """The ridge problem's estimates of its targets."""
-        if len(X) != 1:
-            return in_blocks(self._outputs, X, _BLOCK_ROWS)
-        coder, runs = self._for_one_row
-        code = coder.encode(X)
-        out = self._links(code)
-        for run in runs:
-            run.add_to(out, code)
-        return out[None]
+        return in_blocks(self._outputs, X, _BLOCK_ROWS)
+
+    @cached_property
+    def links(self) -> Layer:
+        """The head's rows for the code itself."""
+        return Layer(self.head.weights[: len(self.code)].astype(self.dtype), self.head.intercept)
+
+    @cached_property
+    def for_one_row(self) -> Any:
+        """Has the same `scores` for a single row, several times as fast once its loops are compiled."""
+        from rvfldl_dask._tables.one_row import OneRowNetwork  # importing numba is slow
+
+        return OneRowNetwork(self)
 
     def shared_weights(self, number: int) -> Array:
         """The head's rows for one run's shared nodes."""
@@ -101,7 +106,7 @@ class TableNetwork:
 
     def _outputs(self, X: Array) -> Array:
         codes = self.code.encode(X, self.dtype)
-        out = self._links(codes)
+        out = self.links(codes)
         for number, run in enumerate(self.runs):
             if not run.share:
                 continue
@@ -112,20 +117,6 @@ class TableNetwork:
                 nodes, weights = self._nodes(number, cell)
                 out[rows] += nodes.activate(embedded[rows]) @ weights
         return out
-
-    @cached_property
-    def _links(self) -> Layer:
-        return Layer(self.head.weights[: len(self.code)].astype(self.dtype), self.head.intercept)
-
-    @cached_property
-    def _for_one_row(self) -> tuple[Any, list[Any]]:
-        from rvfldl_dask._tables.one_row import OneRowCode, OneRowRun  # importing numba is slow
-
-        return OneRowCode(self.code, self.dtype), [
-            OneRowRun(self.code, self.centres, run.member, run.cells, run.node_weights, self.shared_weights(number), self.dtype)
-            for number, run in enumerate(self.runs)
-            if run.share
-        ]
 
     @cached_property
     def _placed(self) -> dict[tuple[int, int | None], tuple[KernelNodes, Array]]:

@@ -5,18 +5,20 @@ per call. Here a centre keeps one position for each variable in place of its doz
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rvfldl_dask._linalg.lapack import compiled
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tables.cells import Cells
-from rvfldl_dask._tables.code import TableCode
-from rvfldl_dask._tables.feature_map import TableMember
+from rvfldl_dask._tables.blending import bend
 from rvfldl_dask._tables.kernel import MOST_DECAY, Metric
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
 
+if TYPE_CHECKING:
+    from rvfldl_dask._tables.network import TableNetwork
+
+_NONE = np.zeros((0, 0))
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
 
 
@@ -24,7 +26,7 @@ _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
 def _encode(values: Array, code: Array, order: Array, smooth: Array, ramps: Array, mean: Array) -> None:
     """As `TableCode.encode`, and rounded as there, so that the row finds the same cell.
 
-    `code` has its flags already. `smooth` has a row of constants for each variable, and `ramps` for each step.
+    `code` has its flags already. `smooth` has constants for each variable, and `ramps` for each step.
     """
     for entry, variable in enumerate(order):
         median, width, low, high, gain = smooth[variable]
@@ -83,7 +85,8 @@ def _add_nodes(
             difference = value - own[node]
             squares[node] += difference * difference
     for step in range(len(steps)):
-        entry, own, place, height = len(centres) + step, positions[int(steps[step, 0])], steps[step, 1], steps[step, 2]
+        entry, own = len(centres) + step, positions[int(steps[step, 0])]
+        place, height = steps[step, 1], steps[step, 2]
         value = entries[entry] * scales[entry] + steps[step, 3]
         for node in range(len(squares)):
             difference = value - height * min(max(own[node] - place, zero), one)
@@ -99,39 +102,41 @@ def _add_nodes(
         out[output] += total
 
 
-class OneRowCode:
-    """The code's constants, laid out for the loops."""
+class OneRowNetwork:
+    """Stands in for a network to score a single row. A cell is laid out when a row first falls into it."""
 
-    def __init__(self, code: TableCode, dtype: str) -> None:
-        smooth, steps, ramps = code.smooth, code.steps, code.steps.ramps()
-        self._code, self._mean = code, code.mean.astype(dtype)
-        self._flags = slice(len(code.order), code.n_plain)
+    def __init__(self, network: "TableNetwork") -> None:
+        code, smooth, ramps = network.code, network.code.smooth, network.code.steps.ramps()
+        self._network, self._mean = network, code.mean.astype(network.dtype)
         self._constants = (
             code.order.copy(),
             np.column_stack([smooth.median, smooth.width, smooth.low, smooth.high, smooth.gain]),
-            np.column_stack([steps.variables[ramps.owners], ramps.bins, ramps.left, ramps.width, steps.heights]),
+            np.column_stack([code.steps.variables[ramps.owners], *ramps[1:], code.steps.heights]),
         )
+        self._runs = [_Run(network, number) for number, run in enumerate(network.runs) if run.share]
 
-    def encode(self, X: Array) -> Array:
-        """Of shape (K,), for X of shape (1, columns)."""
-        out = np.empty_like(self._mean)
-        if self._flags.start < self._flags.stop:
-            out[self._flags] = self._code.flags(X)[0] * INDICATOR_HEIGHT
-        _encode(self._code.variables.values(X, False)[0], out, *self._constants, self._mean)
-        return out
+    def scores(self, X: Array) -> Array:
+        """Of shape (1, outputs), for X of shape (1, columns)."""
+        code, entries = self._network.code, np.empty_like(self._mean)
+        if len(code.order) < code.n_plain:
+            entries[len(code.order) : code.n_plain] = code.flags(X)[0] * INDICATOR_HEIGHT
+        _encode(code.variables.values(X, False)[0], entries, *self._constants, self._mean)
+        out = self._network.links(entries)
+        for run in self._runs:
+            run.add_to(out, entries)
+        return bend(out[None], self._network.knee)
 
 
-class OneRowRun:
-    """One run's nodes, laid out for the loops. A cell's are made when a row first falls into it."""
+class _Run:
+    """One run's nodes, as arguments for the loops. The arrays are all of one kind, so those compile once."""
 
-    def __init__(
-        self, code: TableCode, centres: Array, member: TableMember, cells: Cells, node_weights: Array, shared_weights: Array, dtype: str
-    ) -> None:
-        self._code, self._centres, self._cells, self._weights, self._dtype = code, centres, cells, node_weights, dtype
-        self._metric, shared = member.local, member.shared
-        self._entries = [slice(own.start, own.stop) for own in (shared.metric, member.local)]
-        self._tree = [np.array(own, order="C") for own in (member.projection, cells.directions, cells.thresholds, cells.children)]
-        self._shared = self._arguments(shared.metric, shared.centres, np.zeros((0, 0)), np.zeros((0, 4)), shared_weights)
+    def __init__(self, network: "TableNetwork", number: int) -> None:
+        self._network, self._run = network, network.runs[number]
+        member, cells, shared = self._run.member, self._run.cells, self._run.member.shared
+        tree = (member.projection, cells.directions, cells.thresholds, cells.children)
+        self._tree = [np.array(own, order="C") for own in tree]
+        self._entries = [slice(metric.start, metric.stop) for metric in (shared.metric, member.local)]
+        self._shared = self._arguments(shared.metric, shared.centres, network.shared_weights(number))
         self._local: dict[int, tuple[Any, ...]] = {}
 
     def add_to(self, out: Array, code: Array) -> None:
@@ -142,18 +147,21 @@ class OneRowRun:
         _add_nodes(entries, out, *self._local[cell])
 
     def _cell(self, cell: int) -> tuple[Any, ...]:
-        code, metric, own = self._code, self._metric, self._cells.nodes(cell)
-        rows, n_leading = self._centres[self._cells.members[own]], code.n_plain - metric.start
+        code, dtype, metric = self._network.code, self._network.dtype, self._run.member.local
+        nodes, n_leading = self._run.cells.nodes(cell), code.n_plain - metric.start
+        rows, weights = self._network.centres[self._run.cells.members[nodes]], self._run.node_weights[nodes]
         leading = replace(metric, weights=metric.weights[:n_leading])
-        centres = leading.embed(code.encode(rows, self._dtype, True, code.n_plain))
-        positions, steps = np.zeros((0, 0)), np.zeros((0, 4))
-        if len(scales := metric.weights[n_leading:]):
-            positions, ramps = code.steps.positions(code.values(rows, True), self._dtype), code.steps.ramps()
-            embedded = scales * code.steps.heights, scales * code.mean[code.n_plain :]
-            steps = np.column_stack([ramps.owners, ramps.bins, *embedded])
-        return self._arguments(metric, centres, positions, steps, self._weights[own])
+        centres = leading.embed(code.encode(rows, dtype, True, code.n_plain))
+        if not len(scales := metric.weights[n_leading:]):
+            return self._arguments(metric, centres, weights)
+        ramps, embedded = code.steps.ramps(), scales * [code.steps.heights, code.mean[code.n_plain :]]
+        steps = np.column_stack([ramps.owners, ramps.bins, *embedded])
+        return self._arguments(
+            metric, centres, weights, code.steps.positions(code.values(rows, True), dtype), steps
+        )
 
-    def _arguments(self, metric: Metric, centres: Array, positions: Array, steps: Array, weights: Array) -> tuple[Any, ...]:
-        """Fresh arrays of one kind, so that the loops are compiled once."""
+    def _arguments(
+        self, metric: Metric, centres: Array, weights: Array, positions: Array = _NONE, steps: Array = _NONE
+    ) -> tuple[Any, ...]:
         arrays = (metric.weights, metric.mixing, centres.T, positions.T, steps, weights.T)
-        return *(np.array(own, self._dtype, order="C") for own in arrays), float(metric.shape)
+        return *(np.array(own, self._network.dtype, order="C") for own in arrays), float(metric.shape)

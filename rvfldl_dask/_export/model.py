@@ -1,0 +1,71 @@
+"""The whole graph: a predictor's scores, and what the task makes of them."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rvfldl_dask._export.graph import Graph, Shape, Tensor
+from rvfldl_dask._export.inputs import ROWS, Inputs
+from rvfldl_dask._export.networks import anchor_scores, margin_scores, network_scores
+from rvfldl_dask._export.tables import table_scores
+from rvfldl_dask._margin.model import MarginModel
+from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._model.partly_labelled import GraphClassifier
+from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.network import TableNetwork
+from rvfldl_dask._tasks.classification import Classification
+from rvfldl_dask._tasks.regression import Regression
+from rvfldl_dask.storage._labels import label_text
+
+_SCORES: dict[type, Callable[[Any, Inputs], Tensor]] = {
+    Network: network_scores,
+    TableNetwork: table_scores,
+    MarginModel: margin_scores,
+    GraphClassifier: anchor_scores,
+}
+_DESCRIBED = (
+    "estimator", "feature_names", "column_kinds", "image_shape", "target_names", "classes", "threshold",
+    "positive_class",
+)  # fmt: skip
+
+
+def translate(model: FittedModel) -> tuple[bytes, Inputs]:
+    """The file's contents, and its inputs."""
+    graph, task = Graph(), model.task
+    assert isinstance(task, Classification | Regression)
+    names = ("label", "probabilities") if isinstance(task, Classification) else ("prediction",)
+    inputs = Inputs(graph, model.schema, names)
+    scores = _SCORES[type(model.predictor)](model.predictor, inputs).astype(np.float64)
+    outputs = _classes(task, scores) if isinstance(task, Classification) else _numbers(task, scores)
+    summary = model.summary()
+    metadata = {key: json.dumps(summary[key]) for key in _DESCRIBED if summary.get(key) is not None}
+    return graph.model(dict(zip(names, outputs, strict=True)), metadata).SerializeToString(), inputs
+
+
+def labels(classes: Array) -> Array:
+    """The classes in a type that ONNX has: booleans, int64, float64, or else their texts."""
+    plain = np.array(classes.tolist()) if classes.dtype == object else classes
+    if plain.dtype.kind in "iu" and plain.max() < 2**63:
+        return plain.astype(np.int64)
+    if plain.dtype.kind in "bf":
+        return plain.astype(np.float64 if plain.dtype.kind == "f" else bool)
+    return np.array([label_text(label) for label in classes], object)
+
+
+def _classes(task: Classification, scores: Tensor) -> list[tuple[Tensor, Shape]]:
+    """As `Classification.decide`."""
+    probabilities, classes = (scores / task.temperature).op("Softmax"), labels(task.classes)
+    if task.threshold is None:
+        chosen = scores.argmax()
+    else:
+        chosen = (probabilities.take(task.positive, axis=1) >= task.threshold).astype(np.int64)
+        classes = classes[[1 - task.positive, task.positive]]
+    return [(scores.graph.constant(classes).take(chosen), [ROWS]), (probabilities, [ROWS, task.n_outputs])]
+
+
+def _numbers(task: Regression, scores: Tensor) -> list[tuple[Tensor, Shape]]:
+    values = scores * task.scale + task.mean
+    return [(values.reshape(-1), [ROWS]) if task.as_vector else (values, [ROWS, task.n_outputs])]

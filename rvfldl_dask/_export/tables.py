@@ -1,0 +1,211 @@
+"""The graph of the table network.
+
+Codes are rounded just as `TableCode.encode` rounds them, so that a row falls into the same cell.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rvfldl_dask._errors import InputError
+from rvfldl_dask._export.graph import Graph, Tensor, join
+from rvfldl_dask._export.inputs import Inputs
+from rvfldl_dask._tables.cells import Cells
+from rvfldl_dask._tables.code import CALENDAR, TableCode
+from rvfldl_dask._tables.kernel import MOST_DECAY, Metric
+from rvfldl_dask._tables.network import TableNetwork, TableRun
+from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
+
+# Up to so many entries of embedded centres are worked out as the file loads; more, as rows meet them.
+_MOST_EMBEDDED = 2**25
+
+
+@dataclass(frozen=True)
+class _ShortCodes:
+    """Rows in a tenth of the room of their codes, which is how the file holds the centres.
+
+    Attributes
+    ----------
+    smooth : the smooth values, in the code's order
+    marks : 0 for each gap that a row has, then the place of its level for each category
+    positions : as `Steps.positions`
+    """
+
+    smooth: Tensor | None
+    marks: Tensor | None
+    positions: Tensor | None
+
+    def take(self, rows: Tensor) -> "_ShortCodes":
+        return _ShortCodes(*(part and part.take(rows) for part in vars(self).values()))
+
+    def codes(self, code: TableCode, dtype: str, width: int) -> Tensor:
+        """As `TableCode.encode`."""
+        parts = [self.smooth] if self.smooth else []
+        if self.marks:
+            counts = _flag_counts(code)
+            marks = self.marks.astype(np.int32).take(np.repeat(np.arange(len(counts)), counts), axis=1)
+            flags = marks.equals(np.concatenate([np.arange(count) for count in counts]))
+            parts.append(flags.astype(dtype) * INDICATOR_HEIGHT)
+        if self.positions and width > code.n_plain:
+            ramps = code.steps.ramps()
+            parts.append(
+                (self.positions.take(ramps.owners, axis=1) - ramps.bins).clip(0, 1) * code.steps.heights
+            )
+        return join(parts) - code.mean[:width]
+
+
+def _flag_counts(code: TableCode) -> list[int]:
+    """How many flags each mark stands for."""
+    return [1] * len(code.gaps) + [len(own.common) for own in code.variables.levels]
+
+
+def table_scores(network: TableNetwork, inputs: Inputs) -> Tensor:
+    code, dtype = network.code, network.dtype
+    if not len(code):
+        raise InputError("the model cannot be exported: it uses none of its columns")
+    codes, centres = _rows(code, inputs, dtype).codes(code, dtype, len(code)), _centres(network, inputs.graph)
+    out = codes @ network.links.weights + network.links.intercept
+    runs = [(number, run) for number, run in enumerate(network.runs) if run.share]
+    at_load = sum(len(run.cells.members) * run.member.local.stop for _, run in runs) <= _MOST_EMBEDDED
+    for number, run in runs:
+        shared = run.member.shared
+        nodes = _Nodes.at(
+            codes.like(shared.centres), codes.like(network.shared_weights(number)), shared.metric
+        )
+        out = out + nodes.outputs(_embedded(shared.metric, codes))
+        out = _add_cells(out, codes, run, _cell_nodes(inputs.graph, network, run, centres, at_load))
+    if network.knee is None:
+        return out
+    return (out.astype(np.float64) / network.knee).arcsinh() / np.arcsinh(1 / network.knee)
+
+
+def _rows(code: TableCode, inputs: Inputs, dtype: str) -> _ShortCodes:
+    variables, smooth, steps, graph = code.variables, code.smooth, code.steps, inputs.graph
+    parts = [inputs.numbers(variables.numbers)] if len(variables.numbers) else []
+    for unit, period, shift in CALENDAR if len(variables.times) else ():
+        parts.append(((inputs.numbers(variables.times) / unit).op("Floor") + shift).mod(period))
+    marks = [inputs.numbers(code.gaps).isnan().op("Not").astype(np.int64)] if len(code.gaps) else []
+    for own in variables.levels:
+        level = inputs.level(own.column, np.concatenate([own.common, own.rare]), code.texts)
+        marks.append(level.reshape(-1, 1))
+        if own.n_means:
+            parts.append(
+                graph.constant(np.pad(own.means[-1], ((len(own.common), 1), (0, 0))), np.float64).take(level)
+            )
+    marked = join(marks) if sum(_flag_counts(code)) else None
+    if not parts:
+        return _ShortCodes(None, marked, None)
+    values, positions = join(parts).filled(smooth.median), None
+    bent = ((values - smooth.median) / smooth.width).arcsinh().clip(smooth.low, smooth.high) * smooth.gain
+    if len(steps):
+        ramps = steps.ramps()
+        climbed = ((values.take(steps.variables[ramps.owners], axis=1) - ramps.left) / ramps.width).clip(0, 1)
+        positions = (climbed @ (ramps.owners[:, None] == np.arange(len(steps.variables)))).astype(dtype)
+    return _ShortCodes(bent.take(code.order, axis=1).astype(dtype), marked, positions)
+
+
+def _centres(network: TableNetwork, graph: Graph) -> _ShortCodes:
+    code, X, dtype = network.code, network.centres, network.dtype
+    values = code.values(X, training=True)
+    marks = [~np.isnan(X[:, column]) for column in code.gaps]
+    for own in code.variables.levels:
+        marks.append(own.indicators(X) @ np.arange(1, len(own.common) + 1) - 1)
+    return _ShortCodes(
+        graph.constant(code.smooth.apply(values)[:, code.order], dtype) if len(code.order) else None,
+        graph.constant(np.column_stack(marks), np.int8) if sum(_flag_counts(code)) else None,
+        graph.constant(code.steps.positions(values, dtype)) if len(code.steps) else None,
+    )
+
+
+def _embedded(metric: Metric, codes: Tensor) -> Tensor:
+    out, n_mixed = codes.slice(metric.start, metric.stop) * metric.weights, len(metric.mixing)
+    if not n_mixed:
+        return out
+    rest = [out.slice(n_mixed, len(metric.weights))] if n_mixed < len(metric.weights) else []
+    return join([out.slice(0, n_mixed) @ metric.mixing, *rest])
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """As `KernelNodes`, with weights. The parts may have one more axis in front, for several cells."""
+
+    shape: float
+    middle: Tensor
+    centres: Tensor
+    offsets: Tensor
+    weights: Tensor
+
+    @classmethod
+    def at(cls, centres: Tensor, weights: Tensor, metric: Metric) -> "_Nodes":
+        middle = centres.op("ReduceMean", [-2])
+        centres = centres - middle
+        offsets = centres.op("ReduceSumSquare", [-1], keepdims=0) + metric.shape**2
+        return cls(metric.shape, middle, centres, offsets, weights)
+
+    def take(self, cell: Tensor) -> "_Nodes":
+        parts = (self.middle, self.centres, self.offsets, self.weights)
+        return _Nodes(self.shape, *(part.take(cell) for part in parts))
+
+    def outputs(self, embedded: Tensor) -> Tensor:
+        rows = embedded - self.middle
+        squares = rows.op("Gemm", self.centres, self.offsets, alpha=-2.0, transB=1) + rows.squared_norms()
+        radii = squares.clip(self.shape**2, (self.shape + MOST_DECAY) ** 2).op("Sqrt")
+        return (radii.like(self.shape) - radii).op("Exp") @ self.weights
+
+
+def _cell_nodes(
+    graph: Graph, network: TableNetwork, run: TableRun, centres: _ShortCodes, at_load: bool
+) -> Callable[[Tensor], _Nodes]:
+    """A function from a cell's number to its nodes. Nodes of weight zero bring all cells to one size."""
+    metric, cells = run.member.local, run.cells
+    sizes = np.diff(cells.offsets)[:, None]
+    places = cells.offsets[:-1, None] + np.arange(sizes.max()) % sizes
+    members = graph.constant(cells.members[places])
+    weights = graph.constant(
+        run.node_weights[places] * (np.arange(sizes.max()) < sizes)[..., None], network.dtype
+    )
+
+    def embedded(rows: _ShortCodes) -> Tensor:
+        return _embedded(metric, rows.codes(network.code, network.dtype, metric.stop))
+
+    if at_load:
+        return _Nodes.at(embedded(centres).take(members), weights, metric).take
+    return lambda cell: _Nodes.at(embedded(centres.take(members.take(cell))), weights.take(cell), metric)
+
+
+def _add_cells(out: Tensor, codes: Tensor, run: TableRun, nodes: Callable[[Tensor], _Nodes]) -> Tensor:
+    """Add the outputs of each row's cell, in a loop over the cells that have rows."""
+    metric, graph = run.member.local, codes.graph
+    embedded = _embedded(metric, codes)
+    if len(run.cells) == 1:
+        return out + nodes(graph.constant(0)).outputs(embedded)
+    cells = _locate(
+        run.cells, codes.slice(metric.start, metric.stop).astype(np.float64) @ run.member.projection
+    )
+
+    def add(so_far: Tensor, cell: Tensor) -> Tensor:
+        rows = cells.equals(cell).op("NonZero", dtype=np.int64).reshape(-1)
+        own = so_far.take(rows) + nodes(cell).outputs(embedded.take(rows))
+        return so_far.op("ScatterND", rows.reshape(-1, 1), own)
+
+    return graph.reduce(add, cells.op("Unique"), out)
+
+
+def _locate(cells: Cells, positions: Tensor) -> Tensor:
+    """All cuts are tried at once. A row's cell is the one on whose path it fails none."""
+    sides, waiting = (
+        np.zeros((len(cells.children), len(cells)), np.int8),
+        [(0, np.zeros(len(cells.children)))],
+    )
+    while waiting:
+        at, path = waiting.pop()
+        if at < 0:
+            sides[:, ~at] = path
+        else:
+            own = np.arange(len(path)) == at
+            waiting += [
+                (child, path + side * own) for child, side in zip(cells.children[at], (-1, 1), strict=True)
+            ]
+    beyond = (positions @ cells.directions.T > cells.thresholds).astype(np.float32)
+    return (beyond @ sides - (sides > 0).sum(axis=0)).argmax()
