@@ -8,7 +8,7 @@ from common import parser, print_table
 from dictlearn import DictionaryLearning
 from matplotlib.figure import Figure
 from PIL import Image
-from sparse_peers import omp, psnr, unit_range
+from sparse_peers import linear_part, omp, psnr, unit_range
 
 from rvfldl_dask import RVFLDictionaryLearning
 from rvfldl_dask._tasks.reconstruction.scores import structural_similarities
@@ -44,6 +44,7 @@ def compare(
         f"RVFLDL, {size}": model.inverse_transform(model.transform(test)),
     }
     save_strips(path, {"original": test, **{key.replace(", ", "\n"): rows for key, rows in results.items()}})
+    results[f"RVFLDL's linear part, {size}"] = linear_part(model, model.transform(test))
     scores = [
         [
             name,

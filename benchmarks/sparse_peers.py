@@ -39,6 +39,12 @@ def psnr(truth: np.ndarray, estimate: np.ndarray) -> float:
     return float(-10 * np.log10(np.square(truth - estimate, dtype=np.float64).mean()))
 
 
+def linear_part(model, codes: np.ndarray) -> np.ndarray:
+    """Reconstructions from the coder's K atoms alone, which is all that the peers' models hold."""
+    network = model._model.predictor
+    return network.scaler.undo(codes @ network.coder.atoms)
+
+
 def columns(rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     return np.asfortranarray(rows.T, dtype=dtype)
 

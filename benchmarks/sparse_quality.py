@@ -1,13 +1,16 @@
 """Reconstruction, denoising and inpainting on Fashion-MNIST's test set, against SPAMS and PCA."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from common import parser, print_table
 from sklearn.decomposition import PCA
-from sparse_peers import omp, omp_mask, psnr, spams_atoms, unit_range
+from sparse_peers import linear_part, omp, omp_mask, psnr, spams_atoms, unit_range
 
 from rvfldl_dask import RVFLDictionaryLearning
 
 N_ATOMS, N_NONZERO, SIGMA = 450, 15, 0.2
+N_RESTORED = 1000  # ompMask is slow with hundreds of non-zeros
 OBJECTIVES = {
     "SPAMS trainDL (15 non-zeros) + omp": {"mode": 3, "lambda1": N_NONZERO},
     "SPAMS trainDL (lasso) + omp": {"mode": 2, "lambda1": 0.5},
@@ -36,7 +39,7 @@ def sparse_codes(
         atoms, used = model._model.predictor.coder.atoms, np.count_nonzero(codes) / len(codes)
         results = {
             "RVFLDL": (model.inverse_transform(codes), used, model_arrays(model)),
-            "RVFLDL, linear part alone": (model._model.predictor.scaler.undo(codes @ atoms), used, [atoms]),
+            "RVFLDL, linear part alone": (linear_part(model, codes), used, [atoms]),
         }
         theirs = {name: spams_atoms(train, N_ATOMS, seed, **options) for name, options in objectives.items()}
         results |= {name: (omp(test, D, N_NONZERO), N_NONZERO, [D]) for name, D in theirs.items()}
@@ -56,13 +59,21 @@ def sparse_codes(
     return firsts
 
 
+def best_sparsity(quality: Callable[[int], float], grid: Sequence[int]) -> tuple[float, int]:
+    """SPAMS's best PSNR and its non-zeros, chosen on the test rows themselves. It must lie inside the grid."""
+    scores = {n: quality(n) for n in grid}
+    print("SPAMS, dB by non-zeros:", ", ".join(f"{n}: {score:.2f}" for n, score in scores.items()))
+    if (best := max(scores, key=scores.get)) in (grid[0], grid[-1]):
+        raise SystemExit(f"SPAMS is best at {best} non-zeros, an end of its grid; widen the grid")
+    return scores[best], best
+
+
 def restoration(model: RVFLDictionaryLearning, D: np.ndarray, test: np.ndarray) -> None:
     rng = np.random.default_rng(0)
     noisy = test + SIGMA * rng.standard_normal(test.shape, dtype=np.float32)
     missing = rng.random(test.shape) < 0.5
-    # SPAMS gets its best sparsity, chosen on the test rows themselves.
-    denoised = max((psnr(test, omp(noisy, D, n)), n) for n in (8, 11, 13, 15, 18, 22, 30))
-    inpainted = max((psnr(test, omp_mask(test, missing, D, n)), n) for n in (20, 40, 80, 120, 180))
+    denoised = best_sparsity(lambda n: psnr(test, omp(noisy, D, n)), (8, 11, 13, 15, 18, 22, 30))
+    inpainted = best_sparsity(lambda n: psnr(test, omp_mask(test, missing, D, n)), (80, 140, 180, 220, 280))
     damaged = np.where(missing, 0, test)
     rows = [
         (f"denoising, sigma = {SIGMA} given", noisy, model.denoise(noisy, SIGMA), denoised),
@@ -99,7 +110,7 @@ def main() -> None:
     train, test = unit_range(args.data, "Fashion")
     model, atoms = sparse_codes(train, test, args.seeds)
     print()
-    restoration(model, atoms, test)
+    restoration(model, atoms, test[:N_RESTORED])
     print()
     dense_codes(train, test)
 

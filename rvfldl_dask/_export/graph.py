@@ -104,7 +104,8 @@ class Graph:
 
     def __init__(self) -> None:
         self._inputs: list[ValueInfoProto] = []
-        self._constants: list[TensorProto] = []
+        self._constants: dict[str, TensorProto] = {}
+        self._used: set[str] = set()  # onnxruntime warns of a constant that is not
         self._nodes: list[NodeProto] = []
         self._numbers, self._bytes = count(), 0
 
@@ -124,7 +125,7 @@ class Graph:
                 "the model cannot be exported: it is larger than the 2 GB that an ONNX file holds"
             )
         tensor = self._new(array.dtype)
-        self._constants.append(numpy_helper.from_array(array, tensor.name))
+        self._constants[tensor.name] = numpy_helper.from_array(array, tensor.name)
         return tensor
 
     def node(
@@ -132,6 +133,7 @@ class Graph:
     ) -> list[Tensor]:
         """Add a node with an output for each of `dtypes`. Inputs that are not tensors become constants."""
         names = [(own if isinstance(own, Tensor) else self.constant(own)).name for own in inputs]
+        self._used.update(names)
         outputs = [self._new(dtype) for dtype in dtypes]
         self._nodes.append(helper.make_node(kind, names, [own.name for own in outputs], **attributes))
         return outputs
@@ -168,8 +170,9 @@ class Graph:
     def model(self, outputs: Mapping[str, tuple[Tensor, Shape]], metadata: Mapping[str, str]) -> ModelProto:
         named = [helper.make_node("Identity", [tensor.name], [name]) for name, (tensor, _) in outputs.items()]
         described = [_described(name, tensor.dtype, shape) for name, (tensor, shape) in outputs.items()]
+        constants = [own for name, own in self._constants.items() if name in self._used]
         model = helper.make_model(
-            helper.make_graph([*self._nodes, *named], "model", self._inputs, described, self._constants),
+            helper.make_graph([*self._nodes, *named], "model", self._inputs, described, constants),
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
             ir_version=_IR_VERSION,
             producer_name="rvfldl-dask",

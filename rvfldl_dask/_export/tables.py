@@ -3,7 +3,7 @@
 Codes are rounded just as `TableCode.encode` rounds them, so that a row falls into the same cell.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from rvfldl_dask._export.graph import Graph, Tensor, join
 from rvfldl_dask._export.inputs import Inputs
 from rvfldl_dask._tables.cells import Cells
 from rvfldl_dask._tables.code import CALENDAR, TableCode
-from rvfldl_dask._tables.kernel import MOST_DECAY, Metric
+from rvfldl_dask._tables.kernel import MOST_DECAY, Metric, PreciseNodes
 from rvfldl_dask._tables.network import TableNetwork, TableRun
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
 
@@ -69,12 +69,11 @@ def table_scores(network: TableNetwork, inputs: Inputs) -> Tensor:
     runs = [(number, run) for number, run in enumerate(network.runs) if run.share]
     at_load = sum(len(run.cells.members) * run.member.local.stop for _, run in runs) <= _MOST_EMBEDDED
     for number, run in runs:
-        shared = run.member.shared
-        nodes = _Nodes.at(
-            codes.like(shared.centres), codes.like(network.shared_weights(number)), shared.metric
-        )
+        shared, weights = run.member.shared, codes.like(network.shared_weights(number))
+        placed = codes.like(shared.centres).astype(_distances_dtype(network, number, [None]))
+        nodes = _Nodes.at(placed, weights, shared.metric)
         out = out + nodes.outputs(_embedded(shared.metric, codes))
-        out = _add_cells(out, codes, run, _cell_nodes(inputs.graph, network, run, centres, at_load))
+        out = _add_cells(out, codes, run, _cell_nodes(inputs.graph, network, number, centres, at_load))
     if network.knee is None:
         return out
     return (out.astype(np.float64) / network.knee).arcsinh() / np.arcsinh(1 / network.knee)
@@ -148,17 +147,27 @@ class _Nodes:
         return _Nodes(self.shape, *(part.take(cell) for part in parts))
 
     def outputs(self, embedded: Tensor) -> Tensor:
-        rows = embedded - self.middle
+        rows = embedded.astype(self.middle.dtype) - self.middle
         squares = rows.op("Gemm", self.centres, self.offsets, alpha=-2.0, transB=1) + rows.squared_norms()
-        radii = squares.clip(self.shape**2, (self.shape + MOST_DECAY) ** 2).op("Sqrt")
+        radii = squares.astype(embedded.dtype).clip(self.shape**2, (self.shape + MOST_DECAY) ** 2).op("Sqrt")
         return (radii.like(self.shape) - radii).op("Exp") @ self.weights
 
 
+def _distances_dtype(network: TableNetwork, number: int, cells: Iterable[int | None]) -> str:
+    precise = any(isinstance(network.nodes(number, cell)[0], PreciseNodes) for cell in cells)
+    return "float64" if precise else network.dtype
+
+
 def _cell_nodes(
-    graph: Graph, network: TableNetwork, run: TableRun, centres: _ShortCodes, at_load: bool
+    graph: Graph, network: TableNetwork, number: int, centres: _ShortCodes, at_load: bool
 ) -> Callable[[Tensor], _Nodes]:
     """A function from a cell's number to its nodes. Nodes of weight zero bring all cells to one size."""
-    metric, cells = run.member.local, run.cells
+    run = network.runs[number]
+    metric, cells, wide = (
+        run.member.local,
+        run.cells,
+        _distances_dtype(network, number, range(len(run.cells))),
+    )
     sizes = np.diff(cells.offsets)[:, None]
     places = cells.offsets[:-1, None] + np.arange(sizes.max()) % sizes
     members = graph.constant(cells.members[places])
@@ -167,7 +176,7 @@ def _cell_nodes(
     )
 
     def embedded(rows: _ShortCodes) -> Tensor:
-        return _embedded(metric, rows.codes(network.code, network.dtype, metric.stop))
+        return _embedded(metric, rows.codes(network.code, network.dtype, metric.stop)).astype(wide)
 
     if at_load:
         return _Nodes.at(embedded(centres).take(members), weights, metric).take
@@ -194,10 +203,8 @@ def _add_cells(out: Tensor, codes: Tensor, run: TableRun, nodes: Callable[[Tenso
 
 def _locate(cells: Cells, positions: Tensor) -> Tensor:
     """All cuts are tried at once. A row's cell is the one on whose path it fails none."""
-    sides, waiting = (
-        np.zeros((len(cells.children), len(cells)), np.int8),
-        [(0, np.zeros(len(cells.children)))],
-    )
+    sides = np.zeros((len(cells.children), len(cells)), np.int8)
+    waiting = [(0, np.zeros(len(sides)))]
     while waiting:
         at, path = waiting.pop()
         if at < 0:

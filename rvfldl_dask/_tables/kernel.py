@@ -9,6 +9,8 @@ from rvfldl_dask._stored import Array, stored
 
 JITTER = 3e-4  # on the diagonal of the centres' kernel matrix, which near copies make singular
 MOST_DECAY = 30.0  # products of smaller activations would be subnormal, which is slow
+# A radius near s is off by about eps |c|^2 / s. Beyond this ratio, float32 shows in the probabilities.
+_MOST_SPREAD_IN_FLOAT32 = 200
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,16 @@ class KernelNodes:
     factors: Array
     offsets: Array
 
-    def radii(self, rows: Array, same: bool = False) -> Array:
-        """sqrt(s^2 + distance^2) from embedded rows, of shape (rows, centres)."""
+    def squares(self, rows: Array) -> Array:
         rows = rows - self.middle
         out = rows @ self.factors
         out += np.einsum("ij,ij->i", rows, rows)[:, None]
         out += self.offsets
+        return out
+
+    def radii(self, rows: Array, same: bool = False) -> Array:
+        """sqrt(s^2 + distance^2) from embedded rows, of shape (rows, centres)."""
+        out = self.squares(rows)
         if same:
             np.fill_diagonal(out, 0)
         out.clip(self.shape**2, (self.shape + MOST_DECAY) ** 2, out=out)
@@ -40,6 +46,20 @@ class KernelNodes:
     def activate(self, rows: Array, same: bool = False) -> Array:
         out = self.radii(rows, same)
         return np.exp(np.subtract(self.shape, out, out=out), out=out)
+
+
+@dataclass(frozen=True)
+class PreciseNodes(KernelNodes):
+    """Their distances are added up in float64. `factors` end in a row of ones and a row of the `offsets`."""
+
+    def squares(self, rows: Array) -> Array:
+        left = np.ones((len(rows), len(self.factors)))
+        centred = np.subtract(rows, self.middle, out=left[:, :-2])
+        left[:, -2] = np.einsum("ij,ij->i", centred, centred)
+        out = np.empty((len(rows), len(self.offsets)), rows.dtype)
+        for start in range(0, len(rows), 64):  # so few stay in cache
+            out[start : start + 64] = left[start : start + 64] @ self.factors
+        return out
 
 
 @stored("table-metric")
@@ -72,6 +92,15 @@ class Metric:
         centres = centres - middle
         offsets = np.einsum("ij,ij->i", centres, centres) + self.shape**2
         return KernelNodes(self.shape, middle, (-2 * centres).T, offsets)
+
+    def nodes_to_predict(self, centres: Array) -> KernelNodes:
+        """The same, but precise where the centres lie too far apart for float32."""
+        nodes = self.nodes(centres)
+        if centres.dtype == np.float64 or nodes.offsets.max() <= _MOST_SPREAD_IN_FLOAT32 * self.shape:
+            return nodes
+        nodes = self.nodes(centres.astype(np.float64))
+        factors = np.vstack([nodes.factors, np.ones(len(centres)), nodes.offsets])
+        return PreciseNodes(self.shape, nodes.middle, factors, nodes.offsets)
 
     def radii(self, rows: Array, centres: Array) -> Array:
         return self.nodes(centres).radii(rows, rows is centres)

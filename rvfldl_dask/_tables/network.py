@@ -110,11 +110,11 @@ class TableNetwork:
         for number, run in enumerate(self.runs):
             if not run.share:
                 continue
-            member, (nodes, weights) = run.member, self._nodes(number, None)
+            member, (nodes, weights) = run.member, self.nodes(number, None)
             out += nodes.activate(member.shared.metric.embed(codes)) @ weights
             embedded = member.local.embed(codes)
             for cell, rows in rows_by_cell(run.cells.locate(member.positions(codes))):
-                nodes, weights = self._nodes(number, cell)
+                nodes, weights = self.nodes(number, cell)
                 out[rows] += nodes.activate(embedded[rows]) @ weights
         return out
 
@@ -123,7 +123,7 @@ class TableNetwork:
         """Embedded centres are many times the size of their rows, so they are neither saved nor sent."""
         return {}
 
-    def _nodes(self, number: int, cell: int | None) -> tuple[KernelNodes, Array]:
+    def nodes(self, number: int, cell: int | None) -> tuple[KernelNodes, Array]:
         """The nodes of a run's cell, or with None its shared ones, and their weights."""
         if (number, cell) not in self._placed:
             run = self.runs[number]
@@ -134,7 +134,7 @@ class TableNetwork:
                 metric, own = run.member.local, run.cells.nodes(cell)
                 codes = self.code.encode(self.centres[run.cells.members[own]], self.dtype, True, metric.stop)
                 centres, weights = metric.embed(codes), run.node_weights[own]
-            self._placed[number, cell] = metric.nodes(centres), weights
+            self._placed[number, cell] = metric.nodes_to_predict(centres), weights
         return self._placed[number, cell]
 
 

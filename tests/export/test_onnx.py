@@ -122,7 +122,9 @@ def test_patch_models(shape, digits_split, exported):
     X, y = digits_split[0][:50], digits_split[2][:50] % 3
     if len(shape) == 3:  # large enough to be shrunk, by a factor that leaves a rest
         X = np.kron(X.reshape(-1, 8, 8, 1), np.ones((10, 9, 1)) * [1, 0.5, -2])[:, :75, :68].reshape(50, -1)
-    model = RVFLDLClassifier(**PATCHES, image_shape=shape).fit(X[:40], y[:40])
+    model = RVFLDLClassifier(**PATCHES, image_shape=shape, patch_size=8 if len(shape) == 3 else "auto").fit(
+        X[:40], y[:40]
+    )
     assert (model._model.predictor.coder.frame.shrink > 1) == (len(shape) == 3)
     assert_agrees(exported(model), model, np.vstack([X[40:], np.full(X.shape[1], 3.0)]))
 
@@ -142,6 +144,23 @@ def test_cells(form, dtype, at_load, exported, monkeypatch):
     for rows in (frame, shop(200, seed=1)[0]):
         assert_agrees(session, model, rows)
     assert session.run(None, feed(frame[:0]))[0].shape == (0, 2)
+
+
+def test_rows_far_from_the_others_lose_no_digits(exported):
+    """With sharp nodes, float32 cannot tell how near a row is to a centre that lies far out."""
+    X, y = waves(300)
+    model = RVFLDLRegressor(**TABLE | {"dtype": "float32"}).fit(X, y)
+    network = model._model.predictor
+    runs = []
+    for run in network.runs:
+        local = replace(run.member.local, weights=run.member.local.weights * 100, shape=0.1)
+        runs.append(
+            replace(run, member=replace(run.member, local=local), node_weights=run.node_weights * 0 + 0.5)
+        )
+    sharp = replace(network, runs=tuple(runs))
+    model._adopt(replace(model._model, predictor=sharp))
+    assert_allclose(sharp.outputs(X), replace(sharp, dtype="float64").outputs(X), atol=1e-4)
+    assert_agrees(exported(model), model, X)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +206,9 @@ def test_texts_come_from_dask_frames_and_outlast_updates(exported):
 @pytest.mark.parametrize("params", [SMALL, PATCHES], ids=["pixels", "patches"])
 def test_the_anchor_graph(params, digits_split, exported):
     X, X_test, y, _ = digits_split
-    model = RVFLDLClassifier(**params, image_shape=(8, 8), unlabelled_value=-1).fit(X, np.where(np.arange(len(y)) < 60, y, -1))
+    model = RVFLDLClassifier(**params, image_shape=(8, 8), unlabelled_value=-1).fit(
+        X, np.where(np.arange(len(y)) < 60, y, -1)
+    )
     assert isinstance(model._model.predictor, GraphClassifier)
     assert_agrees(exported(model), model, X_test)
 
