@@ -88,6 +88,7 @@ class PatchCoder(Coder):
     filters : (values in a patch, n_atoms) array, the atoms with the whitening folded in
     grid : pooling cells down and across
     overlap : deviation of a cell's Gaussian weights, in cells
+    mirror : whether the code is the mean of those of the (shrunken) image and of its left-right mirror image
     """
 
     frame: Frame
@@ -97,6 +98,7 @@ class PatchCoder(Coder):
     grid: tuple[int, int]
     overlap: float
     brightness: float
+    mirror: bool = False
 
     @property
     def n_components(self) -> int:
@@ -108,13 +110,13 @@ class PatchCoder(Coder):
         codes = np.empty((len(rows), self.n_components), rows.dtype)
         step = max(1, _TILE_VALUES // max(rows.shape[1], self.n_components // 2))
         for start in range(0, len(rows), step):
-            images = self.frame.images(rows[start : start + step])
+            images, out = self.frame.images(rows[start : start + step]), codes[start : start + step]
             pooled = self._pool_responses(images)
             # The squared length of the roots is the sum.
-            pooled /= np.maximum(pooled.sum(axis=1, keepdims=True), np.finfo(rows.dtype).tiny)
-            np.sqrt(pooled, out=codes[start : start + step, : pooled.shape[1]])
+            pooled /= np.maximum(pooled.sum(axis=2, keepdims=True), np.finfo(rows.dtype).tiny)
+            np.mean(np.sqrt(pooled, out=pooled), axis=0, out=out[:, : pooled.shape[2]])
             if self.brightness:
-                codes[start : start + step, pooled.shape[1] :] = self._pool_pixels(images)
+                out[:, pooled.shape[2] :] = self._pool_pixels(images)
         return codes
 
     def images(self) -> Array:
@@ -125,27 +127,34 @@ class PatchCoder(Coder):
         return [pooling_weights(length, cells, self.overlap).astype(dtype) for length, cells in axes]
 
     def _pool_responses(self, images: Array) -> Array:
+        """Of shape (1, n, cells * 2 * n_atoms); with `mirror`, the mirror images' are a second layer."""
         # Importing numba is slow, and loading any model may import this module.
         from rvfldl_dask._coders.patch.kernel import pool_responses
 
         padded, number = self.frame.pad(images), images.dtype.type
         (count, height, width, channels), (down, across) = padded.shape, self.frame.patch_shape
-        out = np.zeros((count, self.grid[0], self.grid[1] * 2 * self.filters.shape[1]), number)
+        filters = [self.filters]
+        if self.mirror:  # mirrored filters and cells give the same, and the patches are cut only once
+            filters.append(self.filters.reshape(down, across, channels, -1)[:, ::-1].reshape(self.filters.shape))
+        out = np.zeros((count, *self.grid, 2, len(filters), self.filters.shape[1]), number)
         pool_responses(
             np.ascontiguousarray(padded).reshape(count, height, width * channels),
             down,
             across * channels,
             channels,
             number(self.contrast_floor),
-            np.array(self.filters, number, order="C"),
+            np.array(np.hstack(filters), number, order="C"),
             number(self.threshold),
             *self._weights((height - down + 1, width - across + 1), images.dtype),
-            out,
+            out.reshape(count, self.grid[0], -1),
         )
-        return out.reshape(count, -1)
+        if self.mirror:
+            out[..., 1, :] = out[:, :, ::-1, :, 1]
+        return np.moveaxis(out, 4, 0).reshape(len(filters), count, -1)
 
     def _pool_pixels(self, images: Array) -> Array:
         down, across = self._weights(images.shape[1:3], images.dtype)
+        across = (across + across[::-1]) / 2 if self.mirror else across
         means = (down.T @ np.moveaxis(images, 3, 1) @ across).reshape(len(images), -1)
         return means * (self.brightness / means.shape[1] ** 0.5)
 
