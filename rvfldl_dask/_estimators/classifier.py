@@ -65,6 +65,10 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         (height, width) or (height, width, channels). A store may supply it.
     augment : int
         Also learn from copies of each image, shifted by up to so many pixels.
+    mirror : bool or "auto"
+        Also learn from each image flipped from left to right. The patch coder gives an image and its mirror
+        image one code, the mean of the two, and with "auto" tries whether that helps. Other coders learn
+        from mirrored copies, and only if this is True.
     nodes : {"rbf", "sigmoid"}
     centres : {"auto", "boundary", "random"}
         The rows on which rbf nodes are centred. "boundary" takes half of them from near the class
@@ -154,6 +158,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         pool_grid: int | str = "auto",
         image_shape: tuple[int, ...] | None = None,
         augment: int = 0,
+        mirror: bool | str = "auto",
         nodes: str = "rbf",
         centres: str = "auto",
         gamma: float | str = "auto",

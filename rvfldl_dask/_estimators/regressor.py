@@ -65,6 +65,7 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         pool_grid: int | str = "auto",
         image_shape: tuple[int, ...] | None = None,
         augment: int = 0,
+        mirror: bool | str = "auto",
         nodes: str = "rbf",
         gamma: float | str = "auto",
         mu1: float | str = "auto",
