@@ -102,7 +102,10 @@ def main() -> None:
     found = {name: run(name) for name in args.cases}
     print_table(
         ["Case", "Plan", "Peak", f"Plan / peak (>= {LEAST_SHARE})"],
-        [[name, f"{a / 1e6:,.0f} MB", f"{b / 1e6:,.0f} MB", f"{a / b:.2f}"] for name, (a, b) in found.items()],
+        [
+            [name, f"{a / 1e6:,.0f} MB", f"{b / 1e6:,.0f} MB", f"{a / b:.2f}"]
+            for name, (a, b) in found.items()
+        ],
     )
     if any(planned < LEAST_SHARE * peak for planned, peak in found.values()):
         raise SystemExit("the target was missed")

@@ -60,7 +60,7 @@ def sparse_codes(
 
 
 def best_sparsity(quality: Callable[[int], float], grid: Sequence[int]) -> tuple[float, int]:
-    """SPAMS's best PSNR and its non-zeros, chosen on the test rows themselves. It must lie inside the grid."""
+    """SPAMS's best PSNR and its non-zeros, chosen on the test rows themselves, and inside the grid."""
     scores = {n: quality(n) for n in grid}
     print("SPAMS, dB by non-zeros:", ", ".join(f"{n}: {score:.2f}" for n, score in scores.items()))
     if (best := max(scores, key=scores.get)) in (grid[0], grid[-1]):

@@ -4,14 +4,17 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+import rvfldl_dask
 from rvfldl_dask._cli import build_parser
+from rvfldl_dask._model.spec import ESTIMATORS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 # One process for a page, so that its commands share the cost of the imports.
@@ -82,3 +85,26 @@ def flags(parser):
 def test_the_reference_names_every_command_and_flag():
     words = set(re.findall(r"[\w-]+", (ROOT / "docs" / "commands.md").read_text()))
     assert set(flags(build_parser())) - {"-h"} - words == set()
+
+
+def test_the_api_reference_has_every_public_name():
+    public = {
+        f"{package}.{own}"
+        for package in ("rvfldl_dask", "rvfldl_dask.storage", "rvfldl_dask.flows")
+        for own in import_module(package).__all__
+    }
+    listed = set(re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
+    assert listed == public - {"rvfldl_dask.__version__"}
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_every_parameter_is_described(kind):
+    """A class may refer to another one for the parameters that they share."""
+    estimator = getattr(rvfldl_dask, kind)
+    texts = [
+        getattr(rvfldl_dask, other).__doc__
+        for other in ESTIMATORS
+        if other == kind or f"`{other}`" in estimator.__doc__
+    ]
+    entries = re.findall(r"^ *([\w, ]+) : ", "\n".join(texts), re.MULTILINE)
+    assert set(estimator().get_params()) <= {own for entry in entries for own in entry.split(", ")}

@@ -59,11 +59,39 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def from_preset(cls, name: str, **params: Any) -> Self:
-        """Make an estimator with a preset's parameters, overridden by `params`."""
+        """Make an estimator with a preset's parameters.
+
+        Parameters
+        ----------
+        name : {"default", "paper", "image", "sparse", "svgdl", "gebddl"}
+            A preset that serves this class.
+        **params
+            Override the preset's parameters.
+
+        Returns
+        -------
+        estimator
+            Not yet fitted.
+        """
         return cls(**{**preset_parameters(name, cls), **params})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from X, an array, data frame or Dask array with labels y, or a store or its address."""
+        """Learn from the rows of X, and forget any earlier ones.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            Of shape (n_samples, n_features). A frame may hold text, categories and times. NaN is a gap.
+            A store, or its address, brings its own labels.
+        y : array of shape (n_samples,), optional
+            The labels. A dictionary learner ignores them.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 is the same as the row twice.
+
+        Returns
+        -------
+        self
+        """
         spec = self._spec()
         # A fit that fails must not leave an old model beside the new data's width.
         self.__dict__.pop("_fitted", None)
@@ -72,7 +100,13 @@ class Estimator(BaseEstimator):
             return self._adopt(train(spec, source, executor))._warn()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a new folder or fsspec URL, from which `load_model` reads it."""
+        """Write the model, for `load_model` and the commands to read. It contains training rows.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A new folder or fsspec URL.
+        """
         model, params = self._model, self.get_params(deep=False)
         # Parameters that were set since, and that the next update will heed.
         later = {name: params[name] for name in FREE_IN_UPDATES if name in params and name != "class_weight"}
@@ -156,7 +190,18 @@ class Estimator(BaseEstimator):
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """Read a fitted estimator from a folder or fsspec URL. A registry gives its current version."""
+    """Read a model that `save`, a command or a flow wrote. Nothing is unpickled.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A folder or fsspec URL. A registry gives its current version, and PATH@N its version N.
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+    """
     model = read_model(path)
     return getattr(rvfldl_dask, model.spec.estimator)(**model.spec.params)._adopt(model)
 
@@ -175,23 +220,75 @@ class Classifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMi
     )
 
     def transform(self, X: Any) -> Any:
-        """The codes x, of shape (n_samples, n_components_)."""
+        """Code each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The codes x.
+        """
         return self._apply(self._model.predictor.encode, X)
 
     def predict(self, X: Any) -> Array:
-        """The class of each row."""
+        """Predict each row's class: the likeliest, unless there is a `threshold`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Lazy for a Dask array, like the results of the other methods.
+        """
         return self._predict(self._task.predictions, X)
 
     def decision_function(self, X: Any) -> Array:
-        """Scores of shape (n_samples, n_classes); with two classes, the second's lead over the first."""
+        """Score each class, before calibration.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            With two classes, the second's lead over the first, of shape (n_samples,).
+        """
         return self._predict(_decisions, X)
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
+        """Estimate each class's probability, by a softmax whose temperature was fitted in training.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         return self._predict(self._task.probabilities, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy on X and y, or on a store."""
+        """Measure the accuracy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        y : array of shape (n_samples,)
+            Not given with a store.
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         if is_store(X):
             return self._evaluate(X, y, sample_weight).figure
         if y is None:

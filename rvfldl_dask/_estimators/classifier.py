@@ -19,26 +19,31 @@ def _can_update(estimator: Any) -> bool:
 class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     """Classify with a nonlinear dictionary that is learned in closed form.
 
-    Each sample y is scaled, coded against K atoms as x, and enhanced by L random nodes to x1 = [x, g(x)].
-    One pass sums X1'X1, X1'Y and X1'H; ridge solves give the dictionary D1 (eq. 4.3) and the classifier W
-    (eq. 4.6); the models of r runs and k folds are averaged. Whatever is "auto" is chosen on the training
-    data. `from_preset` gives the "default", "paper" and "image" settings.
+    A frozen feature map turns each row into a code x and the outputs g(x) of its nodes. Ridge solves on sums
+    over the rows give the classifier W (eq. 4.6) and the dictionary D1 (eq. 4.3), and several runs are
+    averaged. Whatever is "auto" is chosen on the training data. `from_preset` gives the "default", "paper"
+    and "image" settings.
+
+    There are two such maps. The table network codes each column by its kind, and has a node for each row.
+    The plain network, which is the paper's, scales each sample y, codes it against K atoms, and appends L
+    random nodes: x1 = [x, g(x)]. The parameters of the atoms, coders, nodes and SVC are its alone.
 
     Parameters
     ----------
     n_components : int or "auto"
         K. "auto" is 450; fewer under 57 features, and a third of the features (up to 2000) over 1350.
     method : {"auto", "table", "network"}
-        The table network, whose learned metrics and cells of local nodes gain from more rows, or the plain
-        network described above. "auto" takes the table network for tables, unless a parameter of the
-        plain network is set.
+        The table network or the plain one. "auto" takes the table network for tables, unless a parameter of
+        the plain network, `n_runs`, `n_folds`, `mu1` or `mu2` is set.
     n_hidden : int or "auto"
         L, the nodes of one run; 0 for none. "auto" is 4000 rbf nodes, or K sigmoid ones. Sampled atoms and
         centres come from at most 70% of the distinct rows, which caps K and L on small data.
     n_runs : int or "auto"
-        r. "auto" is 2, or 1 where a second run would have the same nodes.
+        r. "auto" is 2, or 1 where a second run would have the same nodes. A table network has from 7 on few
+        rows to 2 on many.
     n_folds : int
         k. With 1, the model learns from all rows, and a fifth of them also serves to choose the penalties.
+        A table network uses it for `fold_scores_` only.
     scaling : {"auto", "unit", "centred", "standard", "log", "global", "none"}
         Rows to norm 1; the mean removed; each column standardised; the same after asinh; one factor for
         all; nothing. "auto" tries the first four on a tuning sample.
@@ -70,6 +75,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         image one code, the mean of the two, and with "auto" tries whether that helps. Other coders learn
         from mirrored copies, and only if this is True.
     nodes : {"rbf", "sigmoid"}
+        Gaussians around training rows, or the paper's sigmoids with random weights.
     centres : {"auto", "boundary", "random"}
         The rows on which rbf nodes are centred. "boundary" takes half of them from near the class
         boundaries. "auto" is that, except for the patch coder, whose codes cost more.
@@ -86,6 +92,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     svc_label_codes : bool
         Train the SVC on eq. 4.8 codes, as printed. They contain the labels, so accuracy collapses.
     fit_intercept : bool
+        Whether W and D1 get offsets, which are not penalised.
     fit_dictionary : bool
         False skips X1'Y and D1, which the ridge head does not need.
     redraw : {"run", "fold"}
@@ -95,6 +102,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     algorithm : {"prose", "listing"}
         The paper's text redraws the nodes for each run; its listing alternates eqs. 4.3, 4.8 and 4.6.
     class_weight : dict, "balanced" or None
+        A factor on the weights of each class's rows. "balanced" gives all classes the same total.
     threshold : float, str or None
         For two classes: predict `positive_class_` from this probability on. "f1", "precision=0.9" or
         "recall=0.8" chooses it on held-out rows. None predicts the likelier class.
@@ -104,29 +112,43 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
     decay : float
         Each batch's weight is multiplied by this for every later batch.
     keep_sums : bool
-        Keep what `partial_fit` and `rvfldl update` need: about 0.4 GB a run at the default sizes.
+        Keep what `partial_fit` and `rvfldl update` need. For the plain network that is about 0.4 GB per run
+        at the default sizes; a table network keeps its rows.
     dtype : {"auto", "float32", "float64"}
         Of the products; they always add up in float64. "auto" is float32, unless the job is small or a
         penalty that is set lies below float32's rounding noise.
     random_state : int, RandomState or None
+        Seeds every draw: the samples, atoms, nodes, folds and cells.
     verbose : bool
         Show the progress of training on standard error.
 
     Attributes
     ----------
     dictionary_ : array of shape (K + r L, n_features)
-        D1 in scaled units: the linear atoms, then each run's nonlinear ones.
+        D1 in scaled units: the linear atoms, then each run's nonlinear ones. None without `fit_dictionary`.
     classifier_ : array of shape (K + r L, n_classes)
-        W, with the offsets `intercept_`.
+        W, with the offsets `intercept_`. A table network's local nodes are not among its rows.
     fold_scores_ : array of shape (r, k)
         The accuracy of each run's and fold's W on held-out rows.
     feature_importances_ : array of shape (n_features,)
         How far the outputs move when each column is shuffled, scaled to add up to 1.
     held_out_accuracy_ : float or None
-        The accuracy on up to 10,000 training rows, each scored by the folds' models that left it out.
-    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_
+        The accuracy on up to 10,000 training rows, each scored by models that left it out.
+    threshold_ : float or None
+        The probability from which `positive_class_` is predicted. None unless `threshold` is set.
+    positive_class_ : label or None
+        Of two classes, the first if the first training had under half as much of it as of the second, and
+        otherwise the second. None for more classes.
+    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_ : number or str
         The values used.
-    classes_, n_features_in_, feature_names_in_, n_samples_seen_, round_errors_
+    round_errors_ : array of shape (rounds,)
+        The mean squared error of the coder's atoms on the training rows after each round.
+    classes_ : array of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_, n_samples_seen_ : int
+        The source's columns, and the rows learned.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if the columns had names.
     """
 
     classifier_ = fitted(lambda model: model.predictor.head.weights)
@@ -187,7 +209,19 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         self._keep(locals())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy on the labelled rows of X and y, or of a store."""
+        """Measure the accuracy on the rows that have a label.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        y : array of shape (n_samples,)
+            Not given with a store.
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         if self.unlabelled_value is None or y is None:
             return super().score(X, y, sample_weight)
         truth = np.ravel(y)
@@ -199,9 +233,22 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
 
     @available_if(_can_update)
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn more rows exactly, without reading the earlier ones. New classes may appear at any call.
+        """Learn more rows exactly, with the feature map that the model has.
 
-        The first call draws the scaling, atoms and nodes from its rows, so give it a large, mixed batch.
-        Given the store that the model learned from, it learns the batches appended since.
+        The first call draws that map from its own rows, so give it a large, mixed batch.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            Given a store that it has learned from, the model learns the batches appended since, and forgets
+            the withdrawn ones.
+        y : array of shape (n_samples,)
+        classes : array, optional
+            Never needed, since new classes may appear at any call.
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
         """
         return self._partial_fit(X, y, classes, sample_weight)._warn()

@@ -22,14 +22,14 @@ from rvfldl_dask._tasks.reconstruction import squared_errors
 
 
 class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RVFLDLEstimator):
-    """Learn a nonlinear dictionary in closed form: y is about [x, g(x)] @ dictionary_, for its code x.
+    """Learn a nonlinear dictionary in closed form: y is about `[x, g(x)] @ dictionary_`, for its code x.
 
     The parameters are those of `RVFLDLClassifier` that need no labels. Here `scaling="auto"` is "global",
     which keeps the rows' norms, so that a code alone gives back the input's units.
 
     Parameters
     ----------
-    coder : "horseshoe" or "sparse"
+    coder : {"horseshoe", "sparse"}
         Dense codes by Algorithm 1, or codes with exact zeros.
     max_nonzero : int or None
         The most atoms in a sparse code.
@@ -51,9 +51,12 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         The mean squared error of each run's and fold's dictionary on held-out rows, in the input's units.
     round_errors_ : array of shape (rounds,)
         The mean squared error of the coder's atoms on the training rows after each round.
-    n_components_, n_hidden_, n_runs_, scaling_, gamma_, mu1_
+    n_components_, n_hidden_, n_runs_, scaling_, gamma_, mu1_ : number or str
         The values used.
-    n_features_in_, feature_names_in_, n_samples_seen_
+    n_features_in_, n_samples_seen_ : int
+        The source's columns, and the rows learned.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if the columns had names.
     """
 
     components_ = fitted(lambda model: model.predictor.dictionary.weights[: model.predictor.n_components])
@@ -94,11 +97,36 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         self._keep(locals())
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn more rows exactly. The coder and the nodes stay as the first call drew them."""
+        """Learn more rows exactly, with the feature map that the model has.
+
+        The first call draws that map from its own rows, so give it a large, mixed batch.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            Given a store that it has learned from, the model learns the batches appended since, and forgets
+            the withdrawn ones.
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
         return self._partial_fit(X, None, None, sample_weight)._warn()
 
     def transform(self, X: Any) -> Any:
-        """The codes x, of shape (n_samples, n_components_); a CSR array with `sparse_output`."""
+        """Code each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The codes x; a CSR array with `sparse_output`.
+        """
         network = self._model.predictor
         assert isinstance(network, Network)
         if self.sparse_output:
@@ -109,24 +137,63 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         return self._apply(network.encode, X)
 
     def inverse_transform(self, X: Any) -> Array:
-        """Reconstruct rows from their codes, in the units of the training data."""
+        """Reconstruct rows from their codes.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or Dask array of shape (n_samples, n_components_)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            In the units of the training data.
+        """
         codes = X if is_dask(X) else check_array(X, accept_sparse="csr")
         if codes.ndim != 2 or codes.shape[1] != self.n_components_:
             raise InputError(f"codes must have {self.n_components_} columns, not the shape {codes.shape}")
         return apply_to_matrix(self._model.predictor.decode, codes)
 
     def score_samples(self, X: Any) -> Array:
-        """Minus each row's mean squared reconstruction error: the lower, the more novel the row."""
+        """Score how usual each row is.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Minus the row's mean squared reconstruction error: the lower, the more novel the row.
+        """
         return -self._apply(partial(squared_errors, self._model.predictor), X)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the mean squared reconstruction error, so that higher is better."""
+        """Measure minus the mean squared reconstruction error, so that higher is better.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
         return float(self.score_samples(X).mean())
 
     def denoise(self, X: Any, noise: float | str = "auto") -> Array:
-        """Remove white noise, whose standard deviation is `noise` in the units of X.
+        """Remove white noise.
 
-        "auto" takes the model's own `noise` if it was given one, and otherwise estimates it for each row.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        noise : float or "auto"
+            Its standard deviation, in the units of X. "auto" takes the model's own `noise` if it was given
+            one, and otherwise estimates it for each row.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
         """
         check_parameters({"noise": noise})
         network = restoring.restoring_network(self._model.predictor)
@@ -140,6 +207,10 @@ class RVFLDictionaryLearning(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         X : array, data frame or Dask array of shape (n_samples, n_features)
         mask : boolean array, true where a value is missing
             Of X's shape, or one row or image for all samples. By default the NaNs in X are missing.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
         """
         network = restoring.restoring_network(self._model.predictor)
         if is_store(X):

@@ -19,7 +19,7 @@ class MarginClassifier(Classifier):
 class SVGDLClassifier(MarginClassifier):
     """Support vector guided dictionary learning (Cai et al., ECCV 2014).
 
-    Learns atoms D, codes S and one-against-rest SVMs (w, b) together, by minimising F1 + 2 lambda2 F3::
+    Learns atoms D, codes S and one-against-rest SVMs (w, b) together, by minimising F1 + 2 lambda2 F3:
 
         F1 = |X - SD|^2 + lambda1 |S|^2, with atoms of norm at most 1
         F3 = sum over classes of |w|^2 + theta sum max(0, 1 - t (w.s + b))^2
@@ -55,6 +55,7 @@ class SVGDLClassifier(MarginClassifier):
         With `refit`, bring each code to length 1 before the last SVMs see it. "auto" does so where the
         rows have length 1, as given or by scaling.
     class_weight : dict, "balanced" or None
+        A factor on the weights of each class's rows. "balanced" gives all classes the same total.
     threshold : float, str or None
         For two classes: predict `positive_class_` from this probability on. "f1", "precision=0.9" or
         "recall=0.8" chooses it on held-out rows. None predicts the likelier class.
@@ -71,9 +72,19 @@ class SVGDLClassifier(MarginClassifier):
         The SVMs' weights on the codes, with the offsets `intercept_`.
     objective_history_ : array of shape (n_iter_ + 1,)
         The objective at the start and after each round. It never rises.
-    n_components_, n_axes_, scaling_, unit_codes_
+    threshold_ : float or None
+        The probability from which `positive_class_` is predicted. None unless `threshold` is set.
+    positive_class_ : label or None
+        Of two classes, the first if the first training had under half as much of it as of the second, and
+        otherwise the second. None for more classes.
+    n_components_, n_axes_, scaling_, unit_codes_, n_iter_ : int, str or bool
         The values used.
-    classes_, n_features_in_, feature_names_in_, n_samples_seen_, n_iter_
+    classes_ : array of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_, n_samples_seen_ : int
+        The source's columns, and the rows learned.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if the columns had names.
     """
 
     def __init__(

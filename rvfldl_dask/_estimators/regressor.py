@@ -35,9 +35,12 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         The root mean squared error on training rows, each predicted by models that left it out.
     fold_scores_ : array of shape (r, k)
         The same for each run and fold.
-    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_
+    n_components_, n_hidden_, n_runs_, scaling_, eta_, gamma_, mu1_, mu2_ : number or str
         The values used.
-    n_features_in_, feature_names_in_, n_samples_seen_
+    n_features_in_, n_samples_seen_ : int
+        The source's columns, and the rows learned.
+    feature_names_in_ : array of shape (n_features_in_,)
+        Only if the columns had names.
     """
 
     eta_, mu2_, held_out_rmse_ = fact("eta"), fact("mu2"), fact("held_out")
@@ -83,37 +86,105 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         self._keep(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from X, an array or data frame with y of shape (n,) or (n, targets), or a store."""
+        """Learn from the rows of X, and forget any earlier ones.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            A frame may hold text, categories and times. NaN is a gap. A store brings its own targets.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
         return super().fit(X, y, sample_weight)._shaped_as(y)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn more rows exactly, without reading the earlier ones.
+        """Learn more rows exactly, with the feature map that the model has.
 
-        The first call draws the feature map from its rows, so give it a large, mixed batch. Given a store
-        that the model has learned from, it learns the batches appended since.
+        The first call draws that map from its own rows, so give it a large, mixed batch.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            Given a store that it has learned from, the model learns the batches appended since, and forgets
+            the withdrawn ones.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
         """
         return self._partial_fit(X, y, None, sample_weight)._warn()._shaped_as(y)
 
     def predict(self, X: Any) -> Array:
-        """The predictions, of shape (n_samples,) or (n_samples, n_targets), as y was."""
+        """Predict each row's targets.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_targets)
+            Shaped as y was.
+        """
         return self._predict(partial(_values, self._task, 0.0), X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
-        """The lower and the upper ends of intervals that hold a share `coverage` of new rows' targets.
+        """Give an interval around each prediction.
 
-        They come from the quantiles of the held-out residuals, so all rows get the same width, and they
-        hold for rows like the training rows.
+        It comes from the quantiles of the held-out residuals, so all rows get the same width, and it holds
+        for rows like the training rows.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        coverage : float
+            The share of new rows' targets that the intervals should hold.
+
+        Returns
+        -------
+        lower : array
+            Shaped as the predictions.
+        upper : array
+            Likewise.
         """
         ends = (partial(_values, self._task, own) for own in self._task.margins(coverage))
         lower, upper = (self._predict(end, X) for end in ends)
         return lower, upper
 
     def transform(self, X: Any) -> Any:
-        """The codes x, of shape (n_samples, n_components_)."""
+        """Code each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The codes x.
+        """
         return self._apply(self._model.predictor.encode, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R^2 on X and y, or on a store."""
+        """Measure R^2, averaged over the targets.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            Not given with a store.
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         if is_store(X):
             return self._evaluate(X, y, sample_weight).as_json()["r2"] or 0.0
         from sklearn.metrics import r2_score

@@ -13,7 +13,7 @@ def patch_codes(coder: PatchCoder, rows: Tensor) -> Tensor:
 
     def code(row: Tensor) -> Tensor:
         image = _shrunken(frame, (row - frame.centre) / frame.spread)
-        if not getattr(coder, "mirror", False):
+        if not coder.mirror:
             return _code(coder, image, pixels)
         return (_code(coder, image, pixels) + _code(coder, image, pixels[:, ::-1])) / 2
 

@@ -29,6 +29,7 @@ from rvfldl_dask import (
 from rvfldl_dask._cli import main
 from rvfldl_dask._export import graph, tables
 from rvfldl_dask._export import model as whole
+from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._model.partly_labelled import GraphClassifier
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._tables import settings
@@ -125,7 +126,15 @@ def test_patch_models(shape, digits_split, exported):
     model = RVFLDLClassifier(**PATCHES, image_shape=shape, patch_size=8 if len(shape) == 3 else "auto").fit(
         X[:40], y[:40]
     )
-    assert (model._model.predictor.coder.frame.shrink > 1) == (len(shape) == 3)
+    coder = model._model.predictor.coder
+    assert (coder.frame.shrink > 1) == (len(shape) == 3)
+    assert_agrees(exported(model), model, np.vstack([X[40:], np.full(X.shape[1], 3.0)]))
+    # What the tuning may choose on other images. The head only has to be of the right width.
+    coder = replace(coder, mirror=not coder.mirror, brightness=0.5, threshold=0.0)
+    head = Layer(np.random.default_rng(0).normal(0, 0.05, (coder.n_components, 3)), np.zeros(3))
+    model._adopt(
+        replace(model._model, predictor=replace(model._model.predictor, coder=coder, nodes=(), head=head))
+    )
     assert_agrees(exported(model), model, np.vstack([X[40:], np.full(X.shape[1], 3.0)]))
 
 
