@@ -5,18 +5,23 @@ import ast
 import json
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
+from rvfldl_dask._cli.cluster_flags import add_cluster_flags, cluster_options, open_executor
 from rvfldl_dask._cli.printing import printable
 from rvfldl_dask._errors import InputError
 
 if TYPE_CHECKING:
     from rvfldl_dask._data.sources import Source
+    from rvfldl_dask._execution.jobs import Executor
     from rvfldl_dask._model.fitted import FittedModel
 
 logger = logging.getLogger("rvfldl_dask")
+
+_MEMORY_PER_THREAD = 4 * 10**9  # of a stated cluster, unless --memory-limit says otherwise
 
 
 def add_commands(commands: Any) -> None:
@@ -33,8 +38,15 @@ def add_commands(commands: Any) -> None:
     )
     add_task_flag(parser)
     parser.add_argument(
-        "--plan", action="store_true", help="print the memory, work and tasks needed, and stop"
+        "--plan", action="store_true", help="print the memory, work and traffic needed, and stop"
     )
+    parser.add_argument(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="with --plan: the threads of each of --workers, which need not exist",
+    )
+    parser.add_argument("--rows", type=int, metavar="N", help="with --plan: plan for N rows like the store's")
     _add_shared_flags(parser)
     parser.set_defaults(run=_train)
 
@@ -108,11 +120,50 @@ def _train(args: argparse.Namespace) -> None:
     spec = make_spec(
         args.preset, params, "reconstruction" if args.unlabelled else args.task or source.task_name
     )
+    for name in ("threads", "rows"):
+        if (value := getattr(args, name)) is not None and (value < 1 or not args.plan):
+            raise InputError(f"--{name} needs --plan, and a whole number of at least 1")
     if not args.plan:
         return _produce(args, "train", args.model, source, partial(train, spec))
-    with open_executor(args, source.stores) as executor:
-        for line in describe_plan(spec, source, executor):
+    stated = _stated_cluster(args)
+    with nullcontext(stated) if stated else open_executor(args, source.stores) as executor:
+        for line in describe_plan(spec, _with_rows(source, args.rows), executor):
             print(line)
+
+
+def _stated_cluster(args: argparse.Namespace) -> "Executor | None":
+    """The workers that the flags describe, if they do. No cluster is started to plan for them."""
+    from dask.utils import parse_bytes
+
+    from rvfldl_dask._execution.jobs import Workers
+    from rvfldl_dask._execution.local import StatedCluster, machine_memory
+
+    options = cluster_options(args)
+    if options.scheduler and args.threads:
+        raise InputError("Give either scheduler or threads, not both.")
+    if not (options.workers or args.threads):
+        return None
+    count = options.workers or 1
+    memory = _MEMORY_PER_THREAD * args.threads if args.threads else machine_memory() // count
+    try:
+        memory = memory if options.memory_limit is None else parse_bytes(options.memory_limit)
+    except ValueError:
+        raise InputError(
+            f'memory_limit must be a size such as "8GB", not {options.memory_limit!r}.'
+        ) from None
+    return StatedCluster(Workers(count, args.threads or 1, memory))
+
+
+def _with_rows(source: "Source", n_rows: int | None) -> "Source":
+    """A source of so many rows, for a plan alone: they take no memory, and are all zero."""
+    import numpy as np
+
+    from rvfldl_dask._data.partitions import ArrayRows
+
+    if n_rows is None:
+        return source
+    rows = ArrayRows(np.broadcast_to(np.zeros((), source.dtype), (n_rows, source.n_features)))
+    return replace(source, parts=((rows, 1.0),))
 
 
 def _update(args: argparse.Namespace) -> None:

@@ -53,6 +53,7 @@ class CoderFitting:
     """What a coder is fitted from. `sample` holds raw rows in random order, and `landmarks` distinct ones."""
 
     source: Source
+    n_rows: int
     sample: Block
     landmarks: Array
     scaler: Scaler
@@ -74,6 +75,7 @@ class CoderSpec(ABC):
     size_parameter: ClassVar[str] = "n_components"  # what sets the code's length
     scaling: ClassVar[str | None] = None  # what scaling="auto" means, if it is not to be tried
     is_cheap: ClassVar[bool] = True  # whether to code spare rows in search of good centres
+    mirrors: ClassVar[bool] = False  # whether its code takes in the mirror image, in place of a mirrored copy
 
     def __post_init__(self) -> None:
         if self.sample_codes:
@@ -89,9 +91,13 @@ class CoderSpec(ABC):
         """Whether the nodes only refine a reconstruction that the code mostly gives, which few of them do."""
         return False
 
-    def code_length(self, n_components: int) -> int:
-        """About how long the code will be, for estimates made before the coder is fitted."""
+    def code_length(self, n_components: int, n_rows: int) -> int:
+        """About how long the code will be at most, for estimates made before the coder is fitted."""
         return n_components
+
+    def work(self, n_components: int, n_features: int) -> int:
+        """About how many floating-point operations it takes to code a row."""
+        return 2 * n_features * n_components
 
     def stored_values(self, n_components: int, n_features: int) -> int:
         """About how many numbers the coder holds."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # A partial Gram matrix is large, so a task covers many rows before it hands one over.
 PARTITION_ROWS = 32768
+_LIGHT_WORK_ROWS = 2**19  # a pass that asks for partitions this long does little more than read them
 _FEWEST_VALUES = 2**15
 _MOST_DASK_VALUES = 2**25
 
@@ -121,6 +122,12 @@ class ValidationSplit:
         return block[(uniform(hashes) < self.fraction) == self.inside]
 
 
+def _nearest(boundaries: list[int], edges: list[int]) -> list[int]:
+    """Move each edge to the nearest boundary. Edges that meet become one."""
+    places = np.rint(np.interp(edges, boundaries, np.arange(len(boundaries)))).astype(int)
+    return [boundaries[at] for at in np.unique(places)] if boundaries[-1] else edges
+
+
 def _store_blocks(first_row: int, rows: Any, n_features: int, split: ValidationSplit) -> Iterator[Block]:
     def blocks() -> Iterator[Block]:
         start, positions = 0, rows.positions() if split.by_position else None
@@ -152,7 +159,10 @@ class StoreRows:
         return f"{self.store.data_version}:{self.split}"
 
     def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
-        # Equal partitions matter more than whole chunks: a chunk on an edge is merely read twice.
         width = self.store.n_features
-        for start, stop in pairwise(partition_edges(self.n_samples, width, threads, size)):
+        edges = partition_edges(self.n_samples, width, threads, size)
+        # A chunk on an edge is read twice. That is worth it for equal partitions, unless the work is light.
+        if size >= _LIGHT_WORK_ROWS:
+            edges = _nearest(self.store.boundaries(), edges)
+        for start, stop in pairwise(edges):
             yield partial(_store_blocks, first_row + start, self.store.slice(start, stop), width, self.split)

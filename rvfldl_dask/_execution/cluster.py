@@ -2,13 +2,15 @@
 
 import uuid
 import warnings
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import dask
 from dask.task_spec import DataNode
 from dask.utils import key_split
 from distributed import Client, Future, KilledWorker, as_completed, default_client, get_worker, worker_client
@@ -18,7 +20,7 @@ from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.checks import check_scheduler, check_workers
 from rvfldl_dask._execution.dask_hooks import disable_message_logs, mark_as_root
 from rvfldl_dask._execution.graph import Graph, build_graph
-from rvfldl_dask._execution.jobs import Job, Persisted
+from rvfldl_dask._execution.jobs import Job, Persisted, Workers
 from rvfldl_dask._execution.local import machine_memory
 from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Requirements, TaskSettings, WorkerTask
 from rvfldl_dask._execution.options import DEFAULT_TIMEOUT
@@ -59,6 +61,7 @@ class ClusterExecutor:
     timeout : seconds to wait for a worker, or for the scheduler to answer
     min_workers : workers to wait for before the first job
     planned_workers : workers that the cluster may grow to; `threads` counts them, so that they find work
+    keep_workers : sets the least size of a cluster that scales itself
     """
 
     def __init__(
@@ -69,11 +72,13 @@ class ClusterExecutor:
         timeout: float = DEFAULT_TIMEOUT,
         min_workers: int = 1,
         planned_workers: int = 1,
+        keep_workers: Callable[[int], object] = lambda count: None,
     ) -> None:
         self.client, self.progress = client, progress
         self.watchdog = Watchdog(client, timeout)
         self._in_process = self.watchdog.address.startswith("inproc://")
-        self._planned_workers = planned_workers
+        self._planned_workers, self._keep_workers = planned_workers, keep_workers
+        self._places: list[str] = []
         self._requirements = Requirements(__version__)
         check_scheduler(self.watchdog)
         self.watchdog.await_workers(min_workers)
@@ -92,18 +97,28 @@ class ClusterExecutor:
 
     @property
     def threads(self) -> int:
-        threads = [worker["nthreads"] for worker in self._workers()]
-        return max(sum(threads), min(threads) * self._planned_workers)
+        return self.workers.all_threads
 
     @property
-    def memory(self) -> int:
-        """Any job may land on any worker, so each thread counts for the smallest share of memory."""
-        shares = [(w["memory_limit"] or machine_memory()) // w["nthreads"] for w in self._workers()]
-        return min(shares) * self.threads
+    def workers(self) -> Workers:
+        found, present = self._workers().values(), len(self._addresses())
+        threads = min(worker["nthreads"] for worker in found)
+        memory = min(
+            (own["memory_limit"] or machine_memory()) // (own["nthreads"] // threads) for own in found
+        )
+        count = max(present, self._planned_workers)
+        return Workers(count, threads, memory, self._in_process and count == 1, count - present)
 
-    @property
-    def worker_memory(self) -> int:
-        return min(worker["memory_limit"] or machine_memory() for worker in self._workers())
+    @contextmanager
+    def recruit(self, wanted: int, needed: int = 1) -> Iterator[None]:
+        """Dask grows a cluster for many tasks, but not for one task that would keep a whole worker busy."""
+        self._keep_workers(wanted)
+        try:
+            if len(self._addresses()) < needed:
+                self.watchdog.await_workers(needed)
+            yield
+        finally:
+            self._keep_workers(0)
 
     def require(self, stores: Iterable["Store"]) -> None:
         """Check that every worker can read these stores; one that joins later checks before its first job."""
@@ -118,7 +133,10 @@ class ClusterExecutor:
     def persist(self, jobs: Sequence[Job], label: str = "") -> list[Persisted]:
         with self._submitted(jobs, label) as (futures, on_tick):
             self._await(lambda: self._finish(futures), on_tick)
-            return [Persisted(Future(future.key, self.client)) for future in futures]
+            return [
+                Persisted(Future(future.key, self.client), place=own.place)
+                for own, future in zip(jobs, futures, strict=True)
+            ]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
         all_cores = total is not None and self._use_all_cores(total)
@@ -147,10 +165,24 @@ class ClusterExecutor:
                 for future in window:
                     future.release()
 
-    def _workers(self) -> list[dict[str, Any]]:
+    def _workers(self) -> dict[str, dict[str, Any]]:
         if not self.watchdog.workers:
             self.watchdog.await_workers()
-        return list(self.watchdog.workers.values())
+        return self.watchdog.workers
+
+    def _addresses(self) -> list[str]:
+        """The worker at each place. That of a worker which left goes to the last one, so that the others stay."""
+        workers = self._workers()
+        least = min(worker["nthreads"] for worker in workers.values())
+        wanted = Counter({address: workers[address]["nthreads"] // least for address in sorted(workers)})
+        new = list((wanted - Counter(self._places)).elements())
+        places = [*self._places, *new]
+        for at in reversed(range(len(self._places))):
+            if places[at] not in workers:
+                places[at] = places[-1]
+                places.pop()
+        self._places = places
+        return self._places
 
     def _use_all_cores(self, n_jobs: int) -> bool:
         """Whether the cores are better spent on one job at a time."""
@@ -173,14 +205,23 @@ class ClusterExecutor:
         return shared[node]
 
     def _graph(self, jobs: Sequence[Job | Persisted], settings: TaskSettings) -> Graph:
-        return build_graph(jobs, (Future,), lambda function: WorkerTask(function, settings))
+        return build_graph(jobs, (Future,), partial(WorkerTask, settings=settings), len(self._addresses()))
 
     def _submit(self, graph: Graph) -> list[Future]:
         self.watchdog.require_connection()
         # Dask's advice, to scatter a large value, would lose that value with its worker.
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), self._placing(graph):
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.get(graph.tasks, graph.outputs, sync=False)
+
+    def _placing(self, graph: Graph) -> AbstractContextManager[object]:
+        """Other workers are allowed, so that a job still runs once its own has died."""
+        if not graph.places or len(addresses := self._addresses()) == 1:
+            return nullcontext()
+        workers = defaultdict(
+            list, {key: [addresses[at % len(addresses)]] for key, at in graph.places.items()}
+        )
+        return dask.annotate(workers=workers.__getitem__, allow_other_workers=True)
 
     @contextmanager
     def _submitted(
@@ -252,6 +293,6 @@ def _mark_root_tasks(graph: Graph, already_sent: Container[Any] = ()) -> None:
             return key in already_sent
         return uses[key] > 1 or isinstance(graph.tasks[key], DataNode)
 
-    for key in graph.job_keys:
+    for key in graph.job_keys - graph.places.keys():
         if all(map(cheap_to_move, graph.tasks[key].dependencies)):
             mark_as_root(graph.tasks[key])

@@ -1,7 +1,9 @@
 """Work described as a graph of jobs, apart from where it runs."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol
@@ -12,13 +14,23 @@ class Job:
     """A call of `function(*args)`. An argument that is a `Job`, `Persisted` or `Chunk` stands for its value.
 
     A job may run twice, so it never changes its arguments. `name` is the stage in hyphenated words, as the
-    dashboard shows it; `tags` tell the jobs of one stage apart, such as ("run 2", "fold 1").
+    dashboard shows it; `tags` tell the jobs of one stage apart, such as ("run 2", "fold 1"). Jobs with
+    the same `place` run on the same one of `Executor.workers`, for as long as that lives.
     """
 
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
     tags: tuple[str, ...] = ()
+    place: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Job):
+    """The root of a `tree_sum`. It remembers its parts, so that a cluster can add up within each worker."""
+
+    parts: tuple["Job | Persisted", ...] = ()
+    fan_in: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,7 @@ class Persisted:
 
     value: Any
     name: str = "shared"
+    place: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +53,26 @@ class Chunk:
     key: Any
 
 
+@dataclass(frozen=True)
+class Workers:
+    """`count` workers, each with `threads` and with `memory` in bytes.
+
+    Where workers differ, these are the smallest one's, and one with twice its threads counts as two.
+    `in_process` means that the one worker is the driver's own process, so nothing is sent or can be lost.
+    `absent` of them have yet to start.
+    """
+
+    count: int
+    threads: int
+    memory: int
+    in_process: bool = False
+    absent: int = 0
+
+    @property
+    def all_threads(self) -> int:
+        return self.count * self.threads
+
+
 class Executor(Protocol):
     """Runs jobs. `label` names the work on a progress bar; without one there is no bar."""
 
@@ -48,12 +81,11 @@ class Executor(Protocol):
         """How many jobs run at once."""
 
     @property
-    def memory(self) -> int:
-        """Bytes that all threads together may use."""
+    def workers(self) -> Workers:
+        """The workers as they are now, or as many as the cluster may grow to."""
 
-    @property
-    def worker_memory(self) -> int:
-        """Bytes that the smallest worker may use, and so the most that one job can count on."""
+    def recruit(self, wanted: int, needed: int = 1) -> AbstractContextManager[object]:
+        """Meanwhile, keep a cluster that scales itself at `wanted` workers. Wait for the first `needed`."""
 
     def run(self, jobs: Sequence[Job | Persisted], label: str = "") -> list[Any]:
         """Compute the jobs as one graph and bring their results here."""
@@ -68,9 +100,11 @@ class Executor(Protocol):
         """Yield the jobs' results in order, with only a few in memory at a time."""
 
 
-def job(name: str, function: Callable[..., Any], *args: Any, tags: tuple[str, ...] = ()) -> Job:
+def job(
+    name: str, function: Callable[..., Any], *args: Any, tags: tuple[str, ...] = (), place: int | None = None
+) -> Job:
     """Shorthand for building a `Job`."""
-    return Job(name, function, args, tags)
+    return Job(name, function, args, tags, place)
 
 
 def add_all(*parts: Any) -> Any:
@@ -79,15 +113,36 @@ def add_all(*parts: Any) -> Any:
 
 
 def tree_sum(name: str, parts: Sequence[Job | Persisted], tags: tuple[str, ...] = (), fan_in: int = 2) -> Job:
-    """Add results in a tree of fixed shape, so that the rounding does not depend on timing."""
+    """Add results in a tree of fixed shape, so that the rounding does not depend on timing.
+
+    Each sum is taken at the place of its first part.
+    """
     level = list(parts)
-    while len(level) > 1 or not isinstance(level[0], Job):
+    while len(level) > fan_in:
         groups = [level[start : start + fan_in] for start in range(0, len(level), fan_in)]
         level = [
-            group[0] if len(group) == 1 < len(groups) else job(name, add_all, *group, tags=tags)
+            job(name, add_all, *group, tags=tags, place=group[0].place) if group[1:] else group[0]
             for group in groups
         ]
-    return level[0]
+    if len(level) == 1 and isinstance(level[0], Job):
+        return level[0]
+    return Total(name, add_all, tuple(level), tags, level[0].place, tuple(parts), fan_in)
+
+
+def in_waves(jobs: Sequence[Job], size: int, executor: Executor, label: str = "") -> list[Persisted]:
+    """Persist the jobs, at most `size` at a time at each place.
+
+    That bounds their memory, and leaves none waiting that an idle worker would take, with its large inputs.
+    """
+    earlier: Counter[int | None] = Counter()
+    waves: dict[int, list[Job]] = {}
+    for own in jobs:
+        waves.setdefault(earlier[own.place] // size, []).append(own)
+        earlier[own.place] += 1
+    done: dict[Job, Persisted] = {}
+    for wave in waves.values():
+        done.update(zip(wave, executor.persist(wave, label), strict=True))
+    return [done[own] for own in jobs]
 
 
 def mapping_on(executor: Executor) -> Callable[[Any, Sequence[Any]], list[Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from dask.local import get_async, get_sync
 
 from rvfldl_dask._execution.blas import available_threads, single_threaded_blas
 from rvfldl_dask._execution.graph import build_graph
-from rvfldl_dask._execution.jobs import Job, Persisted
+from rvfldl_dask._execution.jobs import Job, Persisted, Workers
 from rvfldl_dask._execution.progress import Progress, no_progress
 
 
@@ -33,15 +33,14 @@ class LocalExecutor:
         self.threads = available_threads()
 
     @property
-    def memory(self) -> int:
-        return machine_memory()
+    def workers(self) -> Workers:
+        return Workers(1, self.threads, machine_memory(), in_process=True)
 
-    @property
-    def worker_memory(self) -> int:
-        return self.memory
+    def recruit(self, wanted: int, needed: int = 1) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def persist(self, jobs: Sequence[Job], label: str = "") -> list[Persisted]:
-        return [Persisted(value) for value in self.run(jobs, label)]
+        return [Persisted(value) for value in self._compute(jobs, label)]
 
     def stream(self, jobs: Iterable[Job], label: str = "", total: int | None = None) -> Iterator[Any]:
         waiting = iter(jobs)
@@ -51,6 +50,9 @@ class LocalExecutor:
                 advance(len(batch))
 
     def run(self, jobs: Sequence[Job | Persisted], label: str = "") -> list[Any]:
+        return self._compute(jobs, label)
+
+    def _compute(self, jobs: Sequence[Job | Persisted], label: str) -> list[Any]:
         graph = build_graph(jobs)
         with self.progress(label, len(graph.job_keys)) as advance:
             posttask = [(None, None, None, lambda key, *_: advance(key in graph.job_keys), None)]
@@ -59,3 +61,15 @@ class LocalExecutor:
             with single_threaded_blas(), ThreadPoolExecutor(self.threads) as pool:
                 results = get_async(pool.submit, self.threads, graph.tasks, graph.outputs, callbacks=posttask)
             return list(results)
+
+
+class StatedCluster(LocalExecutor):
+    """Stands in for a cluster that is not running, to plan for it."""
+
+    def __init__(self, workers: Workers) -> None:
+        super().__init__()
+        self._stated, self.threads = workers, workers.all_threads
+
+    @property
+    def workers(self) -> Workers:
+        return self._stated

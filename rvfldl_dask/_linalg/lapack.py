@@ -2,7 +2,8 @@
 
 scipy's Python wrappers hold it, which would stop Dask's other threads and its heartbeats. A symmetric
 matrix is either packed (its lower triangle, column by column) or square in Fortran order with only the
-lower triangle set.
+lower triangle set. A tile is a range of its columns from the diagonal down: a slice of the packed form, or
+laid out as a rectangle, a panel.
 """
 
 import ctypes
@@ -43,19 +44,36 @@ def call(name: str, dtype: np.dtype[Any], *args: Any) -> int:
     return int(boxes[-1][0])
 
 
-def packed_gram(rows: Array, square: Array, packed: Array | None = None) -> Array:
-    """Return rows' @ rows, in `packed` if given. `square` is Fortran-ordered scratch space."""
+def packed_gram(
+    rows: Array, scratch: Array, packed: Array | None = None, columns: range | None = None
+) -> Array:
+    """Return rows' @ rows, or its tile of these `columns`, in `packed` if given.
+
+    `scratch` is Fortran-ordered, with room for the tile as a panel.
+    """
     n, width = rows.shape
-    call("syrk", rows.dtype, b"L", b"N", width, n, 1.0, rows.T, width, 0.0, square, width)
-    return pack(square, packed)
+    start, size = (columns.start, len(columns)) if columns else (0, width)
+    height, values, out = width - start, rows.reshape(-1)[start:], scratch.reshape(-1, order="F")
+    call("syrk", rows.dtype, b"L", b"N", size, n, 1.0, values, width, 0.0, out, height)
+    if height > size:
+        below = (height - size, size, n, 1.0, values[size:], width, values, width, 0.0, out[size:], height)
+        call("gemm", rows.dtype, b"N", b"T", *below)
+    return pack(out[: height * size].reshape(height, size, order="F"), packed)
 
 
-def pack(square: Array, packed: Array | None = None) -> Array:
-    """Undo `unpack`, into `packed` if given."""
-    width = len(square)
-    packed = np.empty(width * (width + 1) // 2, square.dtype) if packed is None else packed
-    call("trttp", square.dtype, b"L", width, np.asfortranarray(square), width, packed, 0)
+def pack(panel: Array, packed: Array | None = None) -> Array:
+    """The lower triangle of a square, or the lower trapezoid of a panel, in `packed` if given."""
+    height, width = panel.shape
+    packed = np.empty(packed_size(height, width), panel.dtype) if packed is None else packed
+    if height > width:
+        return np.concatenate([panel[column:, column] for column in range(width)], out=packed)
+    call("trttp", panel.dtype, b"L", width, np.asfortranarray(panel), width, packed, 0)
     return packed
+
+
+def packed_size(height: int, n_columns: Any) -> Any:
+    """The entries in the first columns of a packed matrix."""
+    return n_columns * height - n_columns * (n_columns - 1) // 2
 
 
 def packed_width(packed: Array) -> int:
@@ -64,8 +82,7 @@ def packed_width(packed: Array) -> int:
 
 def packed_diagonal(packed: Array) -> Array:
     width = packed_width(packed)
-    columns = np.arange(width)
-    return packed[columns * width - columns * (columns - 1) // 2]
+    return packed[packed_size(width, np.arange(width))]
 
 
 def unpack(packed: Array) -> Array:

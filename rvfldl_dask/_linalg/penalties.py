@@ -1,18 +1,19 @@
 """Choose mu1 and mu2: solve one fold's training sums for several penalties, and judge on what it left out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 
 from rvfldl_dask._linalg.lapack import cholesky_solve, symmetric_product, unpack
-from rvfldl_dask._linalg.ridge import noise_floor, penalised_diagonal, quick_factor
+from rvfldl_dask._linalg.ridge import noise_floor, quick_factor
 from rvfldl_dask._linalg.sums import FoldSums, Sums
 from rvfldl_dask._stored import Array, stored
 
 _ENOUGH_ROWS = 500  # the search uses only as many folds as it takes to hold this many rows
-_PROBED_COLUMNS = 64  # of Y, on which mu1 is judged
+PROBED_COLUMNS = 64  # of Y, on which mu1 is judged
 _STEADYING = 0.25
 _FIRST_GUESS = 1e-4  # of the Gram matrix's mean diagonal
 
@@ -55,36 +56,65 @@ def descend(error: Callable[[int], float], start: int, lowest: int, highest: int
     return best
 
 
-class _Fold:
-    """One fold's training and held-out sums, with some columns of Y and H side by side as targets."""
+@dataclass(frozen=True)
+class Outline:
+    """What the search needs of a group's sums, besides solving them. Without labels, `head_energy` is None."""
 
-    def __init__(self, training: Sums, held_out: Sums, columns: Array) -> None:
-        def targets(sums: Sums) -> Array:
-            of_rows = None if sums.cross is None else sums.cross.multiplied(np.float64, columns)
-            return np.hstack([part for part in (of_rows, sums.targets) if part is not None])
+    n_rows: int
+    weight: float
+    diagonal: Array
+    energy: Array | None
+    head_energy: float | None
 
-        self.held_out = held_out
-        self.gram, self.targets = training.gram, targets(training)
-        self.held_gram, self.held_targets = unpack(held_out.gram), targets(held_out)
+    @classmethod
+    def of(cls, sums: Sums, diagonal: Array) -> "Outline":
+        head_energy = None if sums.targets is None else sums.target_energy or sums.weight
+        return cls(sums.n_rows, sums.weight, diagonal, sums.energy, head_energy)
+
+
+class Fold(Protocol):
+    """One fold's training and held-out sums, with some columns of Y and then H side by side as targets."""
+
+    def solve(self, penalty: float, intercept: bool, dtype: str) -> Array:
+        """The ridge solution B on the training sums."""
+
+    def excess(self, solution: Array) -> Array:
+        """The held-out |T - X1 B|^2 - |T|^2 of each target."""
+
+
+def side_by_side(sums: Sums, columns: Array | slice | None, head: bool = True) -> Array:
+    """X1' times these columns of Y, and then X1'H, as far as the sums have them."""
+    of_rows = None if sums.cross is None or columns is None else sums.cross.multiplied(np.float64, columns)
+    return np.hstack([part for part in (of_rows, sums.targets if head else None) if part is not None])
+
+
+class WholeFold:
+    """A `Fold` whose sums are here."""
+
+    def __init__(self, sums: FoldSums, number: int, columns: Array) -> None:
+        training, held_out = sums.without(number), sums.groups[number]
+        assert held_out is not None
+        self.gram, self.targets = training.gram, side_by_side(training, columns)
+        self.held_gram, self.held_targets = unpack(held_out.gram), side_by_side(held_out, columns)
 
     def solve(self, penalty: float, intercept: bool, dtype: str) -> Array:
         return cholesky_solve(quick_factor(self.gram, penalty, intercept, dtype), self.targets)
 
     def excess(self, solution: Array) -> Array:
-        """The held-out |T - X1 B|^2 - |T|^2 of each target."""
         return (solution * (symmetric_product(self.held_gram, solution) - 2 * self.held_targets)).sum(axis=0)
 
 
-def _search_folds(sums: FoldSums, columns: Array) -> dict[int, _Fold]:
-    folds, n_rows = {}, 0
-    for number, held_out in enumerate(sums.groups[:-1]):
-        if held_out is not None and n_rows < _ENOUGH_ROWS:
-            folds[number], n_rows = _Fold(sums.without(number), held_out, columns), n_rows + held_out.n_rows
+def _searched(groups: Sequence[Outline | None]) -> dict[int, Outline]:
+    folds: dict[int, Outline] = {}
+    for number, held_out in enumerate(groups[:-1]):
+        if held_out is not None and sum(own.n_rows for own in folds.values()) < _ENOUGH_ROWS:
+            folds[number] = held_out
     return folds
 
 
 def choose_penalties(
-    sums: FoldSums,
+    groups: Sequence[Outline | None],
+    open_fold: Callable[[int, Array], Fold],
     log_loss: Callable[[dict[int, Array]], float | None],
     mu1: float | None,
     mu2: float | None,
@@ -97,21 +127,20 @@ def choose_penalties(
     of each fold's head, if it has one. Where both are wanted the walk follows mu2, and mu1 is the best of
     the points on its way.
     """
-    everything = sums.without(None)
-    diagonal = np.maximum(penalised_diagonal(everything, intercept), 1e-12 * everything.weight)
+    present = [own for own in groups if own is not None]
+    diagonal = np.sum([own.diagonal for own in present], axis=0)[: -1 if intercept else None]
+    diagonal = np.maximum(diagonal, 1e-12 * sum(own.weight for own in present))
     lowest = int(np.ceil(2 * np.log10(noise_floor(diagonal, dtype))))
     highest = int(np.ceil(2 * np.log10(diagonal.sum()))) + 2
     start = max(lowest, round(2 * np.log10(_FIRST_GUESS * diagonal.mean())))
-    columns = np.flatnonzero(np.zeros(0) if everything.energy is None else everything.energy)
-    columns = columns[:: max(1, -(-len(columns) // _PROBED_COLUMNS))]
-    n_columns, has_head = len(columns), everything.targets is not None
-    del everything
-    folds = _search_folds(sums, columns)
-    if not folds or not (has_head or n_columns):
+    columns = np.flatnonzero(sum(own.energy for own in present if own.energy is not None))
+    columns = columns[:: max(1, -(-len(columns) // PROBED_COLUMNS))]
+    n_columns, has_head, held_out = len(columns), present[0].head_energy is not None, _searched(groups)
+    if not held_out or not (has_head or n_columns):
         return Penalties(mu1 or 10 ** (start / 2), mu2 or 10 ** (start / 2))
-    held_out = [fold.held_out for fold in folds.values()]
-    energy = sum(float(part.energy[columns].sum()) for part in held_out if part.energy is not None)
-    head_energy = sum(part.target_energy or part.weight for part in held_out)
+    folds = {number: open_fold(number, columns) for number in held_out}
+    energy = sum(float(part.energy[columns].sum()) for part in held_out.values() if part.energy is not None)
+    head_energy = sum(part.head_energy or 0.0 for part in held_out.values())
     tried: dict[int, PenaltyScore] = {}
 
     @cache

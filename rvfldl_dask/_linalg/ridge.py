@@ -43,9 +43,9 @@ def noise_floor(diagonal: Array, dtype: DTypeLike) -> float:
     return size * (float(np.finfo(np.float32).eps) if np.dtype(dtype) == np.float32 else 1e-13)
 
 
-def penalised_diagonal(sums: Sums, intercept: bool) -> Array:
-    diagonal = packed_diagonal(sums.gram)
-    return diagonal[:-1] if intercept else diagonal
+def is_safe(penalty: float, diagonal: Array, intercept: bool, dtype: DTypeLike) -> bool:
+    """Whether the penalty lies far enough above the noise floor to factor the Gram matrix in `dtype`."""
+    return penalty > 4 * noise_floor(diagonal[: -1 if intercept else None], dtype)
 
 
 def _factorise(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -> Array:
@@ -58,7 +58,7 @@ def _factorise(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -
 
 def quick_factor(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike) -> Array:
     """The factor in `dtype`; in float64 if the penalty is too near the noise floor for that."""
-    if penalty > 4 * noise_floor(packed_diagonal(gram)[: -1 if intercept else None], dtype):
+    if is_safe(penalty, packed_diagonal(gram), intercept, dtype):
         with suppress(np.linalg.LinAlgError):
             return _factorise(gram, penalty, intercept, dtype)
     return _factorise(gram, penalty, intercept, np.float64)
@@ -67,33 +67,34 @@ def quick_factor(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike)
 def solve_dictionary(sums: Sums, mu1: float, shift: Array | None, dtype: DTypeLike) -> Layer:
     """Eq. 4.3: D1 = (X1'X1 + mu1 I)^-1 X1'Y, in `dtype`."""
     assert sums.cross is not None and sums.energy is not None
-    with _naming("mu1", mu1):
+    with naming("mu1", mu1):
         factor = quick_factor(sums.gram, mu1, shift is not None, dtype)
     solution = np.empty((len(factor), len(sums.energy)), dtype)
     step = max(1024, _SOLVED_VALUES // len(factor))
     for start in range(0, solution.shape[1], step):
         columns = slice(start, start + step)
         solution[:, columns] = cholesky_solve(factor, sums.cross.multiplied(factor.dtype, columns))
-    return _layer(solution, shift)
+    return as_layer(solution, shift)
 
 
 def solve_head(sums: Sums, mu2: float, shift: Array | None) -> Layer:
     """Eq. 4.6: W = (X1'X1 + mu2 I)^-1 X1'H, in float64."""
     assert sums.targets is not None
-    with _naming("mu2", mu2):
+    with naming("mu2", mu2):
         factor = _factorise(sums.gram, mu2, shift is not None, np.float64)
-    return _layer(cholesky_solve(factor, sums.targets), shift)
+    return as_layer(cholesky_solve(factor, sums.targets), shift)
 
 
 @contextmanager
-def _naming(name: str, penalty: float) -> Iterator[None]:
+def naming(name: str, penalty: float) -> Iterator[None]:
     try:
         yield
     except np.linalg.LinAlgError:
         raise InputError(f"{name} = {penalty:g} is lost in the rounding of the sums; raise it") from None
 
 
-def _layer(solution: Array, shift: Array | None) -> Layer:
+def as_layer(solution: Array, shift: Array | None) -> Layer:
+    """The layer on x1 itself, from a solution for x1 as it was summed."""
     if shift is None:
         return Layer(solution, np.zeros(solution.shape[1], solution.dtype))
     return Layer(solution[:-1], solution[-1] - shift.astype(solution.dtype) @ solution[:-1])

@@ -1,6 +1,7 @@
 """Step 4: the sums X1'X1, X1'Y and X1'H, from which every solve follows."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from rvfldl_dask._linalg.lapack import pack, packed_gram, unpack
+from rvfldl_dask._linalg.lapack import pack, packed_gram, packed_size, unpack
 from rvfldl_dask._stored import Array, stored
 
 
@@ -28,8 +29,15 @@ class Features(Protocol):
     def shift(self) -> Array | None:
         """None if the model has no intercept."""
 
-    def fill(self, rows: Array, labels: Array | None, out: Array) -> None:
-        """Write x1 for each row into `out`, of shape (n, width)."""
+    @property
+    def coder(self) -> object:
+        """Features with the same coder give a row the same code."""
+
+    def encode(self, rows: Array, labels: Array | None) -> Array:
+        """The codes of the rows."""
+
+    def enhance(self, codes: Array, out: Array) -> Array:
+        """Write x1 for each code into `out`, of shape (n, width)."""
 
 
 @stored("cross")
@@ -75,6 +83,8 @@ class Cross:
 @dataclass(frozen=True)
 class Sums:
     """Weighted sums over some rows, in float64. With an intercept, x1 is shifted and ends in a 1.
+
+    The sums of a tile have its slice of `gram`, and its rows of `cross` and `targets`.
 
     Attributes
     ----------
@@ -191,71 +201,82 @@ def _add(parts: Iterable[Sums | None]) -> Sums | None:
     return sum(present[1:], present[0]) if present else None
 
 
-class Accumulator:
-    """Adds blocks of scaled rows to the sums of their group: products in `dtype`, totals in float64."""
+class BlockSummer:
+    """Takes the sums of one block of rows after another, in `dtype`, for the given `tiles` of x1's columns.
 
-    def __init__(self, features: Features, n_groups: int, cross: bool, dtype: DTypeLike):
-        self._features, self._cross = features, cross
-        self._groups: list[Sums | None] = [None] * n_groups
-        self._width = features.width + (features.shift is not None)
-        # Reused for every block: fresh arrays of this size cost as much in page faults as a small product.
-        self._square = np.empty((self._width, self._width), dtype, order="F")
-        self._packed = np.empty(self._width * (self._width + 1) // 2, dtype)
-        self._enhanced = np.empty((0, self._width), dtype)
-        self._product: Array | None = None
+    Each result lies in buffers that the next overwrites: fresh arrays of this size would cost as much in page
+    faults as a small product. Summers of one thread may share their `scratch`.
+    """
 
-    def add(self, group: int, rows: Array, labels: Array | None, H: Any, weights: Array) -> None:
-        """`H` holds the rows' targets, dense or sparse, or is None."""
-        x1, roots = self._enhance(rows, labels), np.sqrt(weights).astype(rows.dtype)
+    def __init__(self, tiles: Sequence[range], dtype: DTypeLike, scratch: dict[str, Array]) -> None:
+        self._tiles, self._dtype, self._scratch = tiles, dtype, scratch
+        self._results: dict[str, Array] = {}
+
+    def enhanced(self, features: Features, codes: Array) -> Array:
+        """x1 as it is summed."""
+        x1 = self._buffer(self._scratch, "x1", len(codes), features.width + (features.shift is not None))
+        features.enhance(codes, x1[:, : features.width])
+        if features.shift is not None:
+            x1[:, -1] = 1
+            x1 -= np.append(features.shift, 0).astype(x1.dtype)
+        return x1
+
+    def sums(
+        self, x1: Array, rows: Array | None, H: Any, weights: Array, as_factors: bool = False
+    ) -> list[Sums]:
+        """Overwrites `x1`. `rows` is Y, if X1'Y is wanted; `H` holds the targets, dense or sparse, or is None."""
+        roots, width = np.sqrt(weights).astype(x1.dtype), x1.shape[1]
         if (weights != 1).any():
             x1 *= roots[:, None]
-            rows = rows * roots[:, None]
-        gram, old = packed_gram(x1, self._square, self._packed), self._groups[group]
-        cross = energy = targets = target_energy = None
-        if self._cross:
-            cross = self._add_cross(old.cross if old else None, x1, rows)
-            energy = np.einsum("ij,ij->j", rows, rows).astype(np.float64)
-        if H is not None:
-            targets = ((H.T * roots).astype(x1.dtype) @ x1).T.astype(np.float64)
-        if isinstance(H, np.ndarray):
-            target_energy = float(weights @ np.square(H).sum(axis=1)) + (
-                old.target_energy or 0.0 if old else 0.0
-            )
-        if old is None:
-            gram = gram.astype(np.float64)
-            self._groups[group] = Sums(
-                len(x1), float(weights.sum()), gram, cross, energy, targets, target_energy
-            )
-            return
-        self._groups[group] = Sums(
-            old.n_rows + len(x1),
-            old.weight + float(weights.sum()),
-            np.add(old.gram, gram, out=old.gram),
-            cross,
-            None if energy is None else old.energy + energy,
-            None if targets is None else old.targets + targets,
-            target_energy,
+            rows = None if rows is None else rows * roots[:, None]
+        energy = None if rows is None else np.einsum("ij,ij->j", rows, rows)
+        targets = None if H is None else ((H.T * roots).astype(x1.dtype) @ x1).T
+        target_energy = float(weights @ np.square(H).sum(axis=1)) if isinstance(H, np.ndarray) else None
+        found = []
+        for tile in self._tiles:
+            own, height, cross = slice(tile.start, tile.stop), width - tile.start, None
+            packed = self._buffer(self._results, f"gram {tile}", packed_size(height, len(tile)))
+            gram = packed_gram(x1, self._buffer(self._scratch, "panel", height * len(tile)), packed, tile)
+            if rows is not None and as_factors:
+                cross = Cross(None, ((x1[:, own].copy(), rows),))
+            elif rows is not None:
+                product = self._buffer(self._results, f"cross {tile}", len(tile), rows.shape[1])
+                cross = Cross(np.matmul(x1[:, own].T, rows, out=product))
+            by_target = None if targets is None else targets[own]
+            found.append(Sums(len(x1), float(weights.sum()), gram, cross, energy, by_target, target_energy))
+        return found
+
+    def _buffer(self, buffers: dict[str, Array], name: str, *shape: int) -> Array:
+        size = math.prod(shape)
+        if len(buffers.get(name, ())) < size:
+            buffers[name] = np.empty(size, self._dtype)
+        return buffers[name][:size].reshape(shape)
+
+
+def add_in_place(total: Sums | None, part: Sums, factor: float = 1.0) -> Sums:
+    """Add `factor` times a part to a total in float64, whose arrays are overwritten. The part's are not kept."""
+
+    def added(mine: Any, theirs: Any) -> Any:
+        if theirs is None:
+            return mine
+        if mine is None or factor != 1:
+            theirs = np.multiply(theirs, factor, dtype=np.float64)
+        return theirs if mine is None else np.add(mine, theirs, out=mine)
+
+    old, cross = total or Sums(0, 0.0, None, None, None, None), part.cross  # type: ignore[arg-type]
+    if cross is not None and cross.dense is not None:
+        cross = Cross(
+            added(old.cross and old.cross.dense, cross.dense), old.cross.factors if old.cross else ()
         )
-
-    def result(self) -> FoldSums:
-        return FoldSums(tuple(self._groups))
-
-    def _add_cross(self, old: Cross | None, x1: Array, rows: Array) -> Cross:
-        if old is not None and old.dense is not None:
-            self._product = np.matmul(x1.T, rows, out=self._product)
-            np.add(old.dense, self._product, out=old.dense)
-            return old
-        earlier = () if old is None else old.factors
-        cross = Cross(None, (*earlier, (x1, rows))).compact()
-        # x1 is a view of the buffer, and a view would keep the whole buffer alive for a few rows.
-        return Cross(None, (*earlier, (x1.copy(), rows.copy()))) if cross.factors else cross
-
-    def _enhance(self, rows: Array, labels: Array | None) -> Array:
-        if len(self._enhanced) < len(rows):
-            self._enhanced = np.empty((len(rows), self._width), rows.dtype)
-        x1, shift = self._enhanced[: len(rows)], self._features.shift
-        self._features.fill(rows, labels, x1[:, : self._features.width])
-        if shift is not None:
-            x1[:, -1] = 1
-            x1 -= np.append(shift, 0).astype(x1.dtype)
-        return x1
+    elif cross is not None:
+        cross = cross if factor == 1 else cross.scaled(factor)
+        cross = cross if old.cross is None else old.cross + cross
+    return Sums(
+        old.n_rows + part.n_rows,
+        old.weight + factor * part.weight,
+        added(old.gram, part.gram),
+        cross and cross.compact(),
+        added(old.energy, part.energy),
+        added(old.targets, part.targets),
+        None if part.target_energy is None else (old.target_energy or 0.0) + factor * part.target_energy,
+    )

@@ -11,7 +11,6 @@ import numpy as np
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.encoding import fit_encoder
 from rvfldl_dask._data.hashing import RowHasher
-from rvfldl_dask._data.partitions import PARTITION_ROWS, partition_edges
 from rvfldl_dask._data.sampling import SampledRows, SampleSize
 from rvfldl_dask._data.scaling import best_scaling, fit_scaler
 from rvfldl_dask._data.sources import Source
@@ -22,10 +21,11 @@ from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._margin.dictionary import ridge_codes
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._margin.newton import EXACT, ROUGH, decision_values
+from rvfldl_dask._margin.plan import margin_plan
 from rvfldl_dask._margin.refit import refit
-from rvfldl_dask._margin.search import HESSIAN_VALUES, fit_svms
+from rvfldl_dask._margin.search import fit_svms
 from rvfldl_dask._margin.solver import Iterate, Solver
-from rvfldl_dask._margin.start import Projection, principal_directions, project, reweighted
+from rvfldl_dask._margin.start import Projection, of_each_class, principal_directions, project, reweighted
 from rvfldl_dask._margin.svm import imitating, stretched
 from rvfldl_dask._margin.trial import TrialFit, TrialSettings, try_scaling
 from rvfldl_dask._method import Facts, Method, Trained, Training
@@ -95,19 +95,7 @@ class MarginMethod(Method):
         return int(atoms), int(axes), int(max(n_rows, atoms, axes if axes < d else 0))
 
     def plan(self, source: Source, threads: int) -> Plan:
-        (atoms, axes, _), n = self._sizes(source), source.n_samples
-        edges = partition_edges(n, source.n_features, threads, PARTITION_ROWS)
-        # Coding and summing, and the SVMs' Hessians as if every row violated every margin.
-        operations = 2 * n * atoms * (3 * atoms + 2 * axes + source.n_outputs * atoms / 2)
-        return Plan(
-            model=f"K = {atoms} on {axes} axes; at most {self.max_iter} rounds",
-            work=f"up to about {operations / 1e9:,.1f} GFLOP per round",
-            tasks=f"{len(edges) - 1:,} for each pass",
-            remedy="lower n_components or n_axes, or add workers",
-            task_bytes=16 * max(atoms * (atoms + axes), HESSIAN_VALUES),
-            resident_bytes=8 * n * (axes + 2 * atoms),  # a round keeps the last one's codes
-            model_bytes=8 * atoms * (source.n_features + source.n_outputs),
-        )
+        return margin_plan(source, *self._sizes(source), self.max_iter)
 
     def sampling(self, source: Source, state: Any = None) -> tuple[RowHasher, SampleSize]:
         """Of each class, so that a rare one still gets atoms."""
@@ -128,7 +116,11 @@ class MarginMethod(Method):
             sample = replace(sample, X=scaler.apply(sample.X))
             if max(sample.X.max(), -sample.X.min()) > 1e50:
                 raise InputError(f"the values are too large for scaling={scaling!r}; use scaling='auto'")
-            axes = principal_directions(sample[:n_rows], n_axes) if n_axes < sample.X.shape[1] else None
+            axes = (
+                principal_directions(of_each_class(sample, n_rows), n_axes)
+                if n_axes < sample.X.shape[1]
+                else None
+            )
             projection = Projection(scaler, axes, sample.X.shape[1] if axes is None else len(axes))
         return MarginStart(
             projection, replace(sample, X=projection.coordinates(sample.X)), trials, directions_only
@@ -195,7 +187,7 @@ def _of_length_one(X: Array) -> bool:
 
 def _best_scaling(sample: Block, columns: Any, trials: TrialSettings) -> str:
     """The scaling whose trial does best. A few rows cannot tell, and get the safest."""
-    sample = sample[: int(np.clip(2**23 // sample.X.shape[1], 256, 2048))]
+    sample = of_each_class(sample, int(np.clip(2**23 // sample.X.shape[1], 256, 2048)))
     if _of_length_one(sample.X):  # whoever made them so has chosen
         return "unit"
     if len(sample) < 20:

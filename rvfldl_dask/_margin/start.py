@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block, Partition, join
-from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sampling import SampledRows, ranks_in_class
 from rvfldl_dask._data.scaling import Scaler, unit_rows
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Task
@@ -42,6 +42,21 @@ def reweighted(sampled: SampledRows, task: Task) -> Block:
     drawn = np.bincount(sampled.sample.rows.labels, sampled.sample.rows.weights, len(totals))
     kept = np.unique(rows.labels)
     return rows.weighted(drawn[kept].sum() / totals[kept].sum() * totals[rows.labels] / drawn[rows.labels])
+
+
+def of_each_class(sample: Block, count: int) -> Block:
+    """So many rows, from each class in turn, with the classes' shares of the weight as they were.
+
+    The sample is in the order of its hashes, in which all rows of a rare class come last.
+    """
+    if len(sample) <= count:
+        return sample
+    labels = sample.class_indices
+    rows = sample[np.sort(np.argsort(ranks_in_class(labels), kind="stable")[:count])]
+    before, after = (
+        np.bincount(own.class_indices, own.weights)[rows.class_indices] for own in (sample, rows)
+    )
+    return rows.weighted(before / after * rows.weights.sum() / sample.weights.sum())
 
 
 def principal_directions(rows: Block, count: int) -> Array:

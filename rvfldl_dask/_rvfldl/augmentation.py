@@ -1,6 +1,8 @@
-"""Augmentation by small shifts. The copies are made block by block and never stored."""
+"""Augmentation by small shifts and by mirroring. The copies are made block by block and never stored."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -27,3 +29,24 @@ def shifted_copies(X: Array, image_shape: Sequence[int], augment: int) -> Iterat
     for down, right in shifts(augment):
         top, left = augment - down, augment - right
         yield padded[:, top : top + height, left : left + width].reshape(X.shape)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Shifts of up to `shift` pixels, and with `mirror` each of those also flipped from left to right."""
+
+    image_shape: tuple[int, ...] | None = None
+    shift: int = 0
+    mirror: bool = False
+
+    @property
+    def n_copies(self) -> int:
+        return (1 + 4 * self.shift) * (1 + self.mirror)
+
+    def copies(self, X: Array) -> Iterator[Array]:
+        """The rows themselves come first."""
+        shape = self.image_shape or ()
+        for own in chain([X], shifted_copies(X, shape, self.shift) if self.shift else ()):
+            yield own
+            if self.mirror:
+                yield own.reshape(len(X), *shape)[:, :, ::-1].reshape(X.shape)

@@ -1,18 +1,22 @@
 """Draw the feature map, everything that is frozen before the sums: scaling, coder, nodes and folds."""
 
+import copy
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from rvfldl_dask._coders.base import Coder, CoderFitting
-from rvfldl_dask._data.blocks import Block, in_blocks
 from rvfldl_dask._data.encoding import fit_encoder
-from rvfldl_dask._data.hashing import Folds
-from rvfldl_dask._data.sampling import SampledRows
-from rvfldl_dask._data.scaling import Scaler, fit_scaler
+from rvfldl_dask._data.hashing import Folds, mix
+from rvfldl_dask._data.sampling import Sample, SampledRows, SampleSize, ranks_in_class
+from rvfldl_dask._data.scaling import fit_scaler
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import job
 from rvfldl_dask._linalg.ridge import noise_floor
 from rvfldl_dask._method import Training
 from rvfldl_dask._rvfldl.centres import deal, deal_by_margin, rough_margins
-from rvfldl_dask._rvfldl.feature_map import EnhancedCodes, FeatureMap, encode_rows
+from rvfldl_dask._rvfldl.feature_map import EnhancedCodes, FeatureMap
 from rvfldl_dask._rvfldl.nodes import (
     DIRECTION_GAMMA,
     Nodes,
@@ -21,11 +25,10 @@ from rvfldl_dask._rvfldl.nodes import (
     draw_sigmoid_nodes,
     total_variance,
 )
-from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes
-from rvfldl_dask._rvfldl.tuning import TuningSample, smoothing_eta
+from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes, tuning_rows
+from rvfldl_dask._rvfldl.tuning import Coding, TuningSample, smoothing_eta
 from rvfldl_dask._stored import Array
 
-_TUNING_ROWS = 3000
 _FEWEST_TUNING_ROWS = 20
 
 
@@ -34,38 +37,70 @@ def draw_map(
 ) -> tuple[FeatureMap, tuple[float, ...]]:
     """Return the map, and the reconstruction error after each round of refitting the atoms."""
     sample, distinct, executor = sampled.sample, sampled.sample.distinct(), training.executor
-    landmarks, tuning = distinct[: sizes.n_landmarks], _tuning_sample(sampled, training, settings, sizes)
+    landmarks, tuning = (
+        _landmarks(distinct, sizes.n_landmarks, training),
+        _tuning_sample(sampled, training, settings, sizes),
+    )
     coder_rng, node_rng = np.random.default_rng(settings.seed).spawn(2)
 
     scaling, gamma = tuning.choose_scaling(executor)
     n_rows = max(len(tuning.rows), 2**23 // training.source.n_features)
     scaler = fit_scaler(scaling, distinct.rows.X[:n_rows], tuning.ranges, tuning.encoder)
     fitting = CoderFitting(
-        training.source, sample.rows, landmarks.rows.X, scaler, sizes.n_components, dtype, coder_rng, executor
+        training.source,
+        sampled.n_rows,
+        sample.rows,
+        landmarks.rows.X,
+        scaler,
+        sizes.n_components,
+        dtype,
+        coder_rng,
+        executor,
     )
     coder, errors = settings.coder.fit(fitting)
     rbf, eta = sizes.n_hidden > 0 and settings.nodes == "rbf", settings.first_eta
     if rbf:
-        coder, eta, gamma = _tune_nodes(tuning, coder, fitting, gamma, smoothing_eta(distinct.hashes))
-    codes = encode_rows(tuning.rows.X, scaler, coder, dtype)
+        larger_eta = smoothing_eta(distinct.hashes[: distinct.size])
+        coder, eta, gamma = _tune_nodes(tuning, coder, fitting, gamma, larger_eta)
+    coding = Coding(scaler, coder, dtype, settings.coder.is_cheap, executor)
+    codes = coding.job("code-tuning-rows", tuning.rows.X if rbf else tuning.rows.X[-512:])
 
-    nodes: list[Nodes | None] = [None] * sizes.n_members
+    nodes: Any = [None] * sizes.n_members
     if rbf:
-        nodes = [*_rbf_nodes(landmarks.rows, codes, scaler, coder, gamma, settings, sizes, node_rng)]
+        by_margin = settings.boundary_centres and len(landmarks) > sizes.n_hidden > 1
+        precise = replace(coding, dtype="float64") if by_margin else coding
+        centres, labels = precise.job("code-landmarks", landmarks.rows.X, embed=True), landmarks.rows.labels
+        how = (coding.shared, gamma, settings, sizes, node_rng)
+        nodes = job(
+            "choose-centres", _rbf_nodes, centres, labels if by_margin else None, codes, *how, place=0
+        )
     elif sizes.n_hidden:
         nodes = [draw_sigmoid_nodes(coder.n_components, sizes.n_hidden, node_rng) for _ in nodes]
 
-    shifts, mean_squares = _centring(coder, nodes, codes[-512:], settings.fit_intercept)
+    centring = job("centre-features", _centring, coding.shared, nodes, codes, settings.fit_intercept, place=0)
+    [(nodes, shifts, mean_squares)] = executor.run([centring], "Drawing nodes")
     dtype = _dtype_for_penalties(settings, dtype, training.task.total_weight(sampled) * mean_squares)
     folds = Folds(sampled.hasher, settings.n_folds, landmarks.hashes)
     return FeatureMap(scaler, coder, tuple(nodes), shifts, folds, dtype, gamma if rbf else None, eta), errors
 
 
+def _landmarks(distinct: Sample, count: int, training: Training) -> Sample:
+    """The first rows. A class with few among them gets more, but leaves half its sampled rows to the folds."""
+    labels, per_class = distinct.rows.class_indices, SampleSize.for_classes(count, training.source).per_class
+    is_wanted = ranks_in_class(labels) < np.minimum(per_class, (np.bincount(labels) + 1) // 2)[labels]
+    return distinct[np.sort(np.argsort(~is_wanted, kind="stable")[:count])]
+
+
 def _tuning_sample(
     sampled: SampledRows, training: Training, settings: NetworkSettings, sizes: NetworkSizes
 ) -> TuningSample:
-    rows, task, encoder = sampled.sample.rows, training.task, fit_encoder(training.source.schema, sampled)
-    rows = rows[: int(np.clip(2**24 // rows.X.shape[1], 1000, _TUNING_ROWS))]
+    task, encoder = training.task, fit_encoder(training.source, sampled)
+    size = SampleSize.for_classes(tuning_rows(training.source.n_features), training.source)
+    sample = replace(sampled.sample, per_class=min(size.per_class, sampled.sample.per_class)).balanced(
+        size.total
+    )
+    # A rare class's further rows come last, where trials would only be judged on them.
+    rows = sample.rows[np.argsort(mix(sample.hashes, 1))] if len(sample) > size.total else sample.rows
     rows = task.weighted(rows) if task.weighted(rows).weights.all() else rows
     # With every row a landmark nothing is held out, so there is nothing to try settings on.
     can_try = len(rows) >= _FEWEST_TUNING_ROWS and sizes.n_landmarks < len(np.unique(sampled.sample.hashes))
@@ -88,18 +123,16 @@ def _tune_nodes(
 
 
 def _rbf_nodes(
-    landmarks: Block, codes: Array, scaler: Scaler, coder: Coder, gamma: float, settings: NetworkSettings,
+    centres: Array, labels: Array | None, codes: Array, coder: Coder, gamma: float, settings: NetworkSettings,
     sizes: NetworkSizes, rng: np.random.Generator,
 ) -> list[RbfNodes]:  # fmt: skip
-    """Each member's nodes, centred on landmarks. `codes` are the tuning sample's."""
+    """Each member's nodes, on some of the landmarks: with `labels`, by their margins. `codes` are the tuning sample's."""
     size, n_members, points = sizes.n_hidden, sizes.n_members, coder.embed(codes)
-    by_margin = settings.boundary_centres and len(landmarks) > size > 1
-    dtype = "float64" if by_margin else codes.dtype.name
-    centres = in_blocks(lambda part: coder.embed(encode_rows(part, scaler, coder, dtype)), landmarks.X)
-    if by_margin and landmarks.labels is not None:
-        choices = deal_by_margin(rough_margins(centres, landmarks.labels, gamma, size), size, n_members, rng)
+    rng = copy.deepcopy(rng)  # the job may run twice
+    if labels is not None:
+        choices = deal_by_margin(rough_margins(centres, labels, gamma, size), size, n_members, rng)
     else:
-        choices = deal(np.arange(len(landmarks)), size, n_members, rng)
+        choices = deal(np.arange(len(centres)), size, n_members, rng)
     centres = centres.astype(codes.dtype, copy=False)
     if settings.coder.nodes_only_refine:
         return [direction_nodes(codes, points, centres[at], gamma) for at in choices]
@@ -109,13 +142,13 @@ def _rbf_nodes(
 
 def _centring(
     coder: Coder, nodes: list[Nodes | None], codes: Array, intercept: bool
-) -> tuple[tuple[Array | None, ...], Array]:
-    """Each member's shift of x1, and the mean squares of the last one's x1 after it."""
+) -> tuple[list[Nodes | None], tuple[Array | None, ...], Array]:
+    """The nodes, each member's shift of x1, and the mean squares of the last one's x1 after it."""
     shifts = []
     for own in nodes:
-        x1 = EnhancedCodes(coder, own).enhance(codes).astype(np.float64)
+        x1 = EnhancedCodes(coder, own).enhance(codes[-512:]).astype(np.float64)
         shifts.append(x1.mean(axis=0) if intercept else None)
-    return tuple(shifts), x1.var(axis=0) if intercept else np.square(x1).mean(axis=0)
+    return nodes, tuple(shifts), x1.var(axis=0) if intercept else np.square(x1).mean(axis=0)
 
 
 def _dtype_for_penalties(settings: NetworkSettings, dtype: str, diagonal: Array) -> str:

@@ -25,8 +25,8 @@ class EnhancedCodes:
     def width(self) -> int:
         return self.coder.n_components + (0 if self.nodes is None else len(self.nodes))
 
-    def fill(self, rows: Array, labels: Array | None, out: Array) -> None:
-        self.enhance(self.coder.encode(rows), out)
+    def encode(self, rows: Array, labels: Array | None) -> Array:
+        return self.coder.encode(rows)
 
     def enhance(self, codes: Array, out: Array | None = None) -> Array:
         out = np.empty((len(codes), self.width), codes.dtype) if out is None else out

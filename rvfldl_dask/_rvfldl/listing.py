@@ -1,15 +1,15 @@
 """Algorithm 2 as listed: nodes drawn once, then eqs. 4.3, 4.8 and 4.6 in turn for each fold."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rvfldl_dask._execution.jobs import Executor, Persisted
 from rvfldl_dask._linalg.penalties import Penalties
 from rvfldl_dask._linalg.ridge import Layer
-from rvfldl_dask._rvfldl.gram_pass import GramSpec
+from rvfldl_dask._method import Training
+from rvfldl_dask._rvfldl.bands import MemberSums
+from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec, Layout
 from rvfldl_dask._rvfldl.held_out import FoldOutputs, HeldOut
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._rvfldl.recoding import recoder
@@ -18,28 +18,28 @@ from rvfldl_dask._rvfldl.solving import FoldModel, solve_job
 
 
 def alternate(
+    training: Training,
     spec: GramSpec,
-    first_sums: Persisted,
-    sum_again: Callable[[list[GramSpec]], list[Persisted]],
+    first_sums: MemberSums,
+    layout: Layout,
     held_out: HeldOut,
     penalties: Penalties,
     settings: NetworkSettings,
     n_runs: int,
-    executor: Executor,
 ) -> tuple[Network, FoldOutputs]:
     """Return the mean of all runs' and folds' D1 and W, which codes new rows by eq. 4.9."""
-    folds = range(settings.n_folds)
+    folds, executor = range(settings.n_folds), training.executor
     # Without labels the listing recodes with mu1 in the place of eta.
     eta = settings.first_eta if settings.supervised else penalties.mu1
 
-    def solve_all(kind: str, run: int, specs: list[GramSpec], sums: list[Persisted]) -> list[Any]:
+    def solve_all(kind: str, run: int, specs: list[GramSpec], sums: list[MemberSums]) -> list[Any]:
         if kind == "classifier" and not settings.supervised:
             return [None for _ in folds]
         jobs = []
         for fold in folds:
             left_out, shift = fold if settings.n_folds > 1 else None, specs[fold].features.shift
             tags = FoldModel(run, fold).tags
-            jobs.append(solve_job(kind, sums[fold], left_out, penalties, shift, spec.dtype, tags))
+            jobs.append(solve_job(kind, sums[fold], left_out, penalties, shift, spec.dtype, tags, executor))
         return executor.run(jobs, "Solving")
 
     def network(dictionary: Layer, classifier: Layer | None) -> Network:
@@ -67,7 +67,7 @@ def alternate(
             replace(spec, features=replace(recoders[fold], shift=shift), tags=FoldModel(run, fold).tags)
             for fold in folds
         ]
-        sums = sum_again(specs)
+        sums = GramPass(training, specs, layout).run()
         classifiers = solve_all("classifier", run, specs, sums)
         runs.append(list(zip(dictionaries, classifiers, strict=True)))
 

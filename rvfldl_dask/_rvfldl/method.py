@@ -12,20 +12,27 @@ from rvfldl_dask._coders.base import around, halved_and_doubled
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.sampling import Sample, SampledRows, SampleSize
 from rvfldl_dask._data.sources import Source
-from rvfldl_dask._execution.jobs import Persisted, tree_sum
 from rvfldl_dask._linalg.penalties import PenaltyScore
 from rvfldl_dask._linalg.sums import FoldSums
 from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.plan import Plan
+from rvfldl_dask._rvfldl.bands import MemberSums, fetch
 from rvfldl_dask._rvfldl.drawing import draw_map
 from rvfldl_dask._rvfldl.feature_map import FeatureMap
-from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec
-from rvfldl_dask._rvfldl.held_out import HeldOut, keep_held_out
+from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec, Layout
+from rvfldl_dask._rvfldl.held_out import HeldOut, held_out_size, keep_held_out
 from rvfldl_dask._rvfldl.listing import alternate
 from rvfldl_dask._rvfldl.network import Network
-from rvfldl_dask._rvfldl.plan import make_plan
-from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes, candidates, choose_sizes, first_dtype
+from rvfldl_dask._rvfldl.plan import Costs
+from rvfldl_dask._rvfldl.settings import (
+    NetworkSettings,
+    NetworkSizes,
+    candidates,
+    choose_sizes,
+    first_dtype,
+    sample_size,
+)
 from rvfldl_dask._rvfldl.solving import Ensemble, find_penalties, fold_models
 from rvfldl_dask._rvfldl.svc_head import add_svc_head
 from rvfldl_dask._stored import from_values, plain, stored
@@ -33,6 +40,7 @@ from rvfldl_dask._tasks.base import Task
 from rvfldl_dask._version import __version__
 
 _MANY_COPIES = 8
+_MANY_WORKERS = 10_000
 
 
 @stored("training-state", feature_map="random_map")
@@ -80,18 +88,19 @@ class RVFLDL(Method):
 
     def plan(self, source: Source, threads: int) -> Plan:
         """With the sizes that there will be if all rows are distinct."""
-        sizes = choose_sizes(self.settings, source.n_features, candidates(source.n_samples))
-        dtype = first_dtype(self.settings, sizes, source.n_samples, source.n_features)
-        return make_plan(source, self.settings, sizes, dtype, threads)
+        n, d = source.n_samples, source.n_features
+        sizes = choose_sizes(self.settings, d, candidates(n), n)
+        return Costs(source, self.settings, sizes, first_dtype(self.settings, sizes, n, d)).plan()
 
     def sampling(self, source: Source, state: RVFLDLState | None = None) -> tuple[RowHasher, SampleSize]:
-        size = _held_out_size(source)
         if state is None:
-            n_landmarks = choose_sizes(self.settings, source.n_features).n_landmarks
-            return RowHasher(self.settings.seed), SampleSize(n_landmarks + max(size, n_landmarks // 2))
+            return RowHasher(self.settings.seed), SampleSize.for_classes(
+                sample_size(self.settings, source), source
+            )
         # Rows outside the folds take up room in the sample until they are dropped from it.
         folds = state.feature_map.folds
-        return folds.hasher, SampleSize((size if folds.n_folds > 1 else 2 * size) + len(folds.landmarks))
+        size = held_out_size(source) * (1 if folds.n_folds > 1 else 2) + len(folds.landmarks)
+        return folds.hasher, SampleSize.for_classes(size, source)
 
     def start(self, training: Training, sampled: SampledRows) -> RVFLDLState:
         settings, d, n_distinct = (
@@ -102,11 +111,11 @@ class RVFLDL(Method):
         wanted = choose_sizes(settings, d)
         # Where a few distinct rows make up all the data, new rows will be copies too: none is held out.
         all_seen = n_distinct <= min(wanted.n_landmarks, wanted.width, sampled.n_rows / _MANY_COPIES)
-        sizes = choose_sizes(settings, d, n_distinct if all_seen else candidates(n_distinct))
+        sizes = choose_sizes(settings, d, n_distinct if all_seen else candidates(n_distinct), sampled.n_rows)
         with training.stage("draw"):
             dtype = first_dtype(settings, sizes, sampled.n_rows, d)
             feature_map, errors = draw_map(training, sampled, settings, sizes, dtype)
-        sample = keep_held_out(sampled.sample, feature_map.folds, _held_out_size(training.source))
+        sample = keep_held_out(sampled.sample, feature_map.folds, training.source)
         return RVFLDLState(feature_map, (), sample, sizes.n_runs, errors)
 
     def why_not_updatable(self) -> str | None:
@@ -122,23 +131,26 @@ class RVFLDL(Method):
                 rows = rows.relabelled(moved)
                 sums = tuple(own.with_classes(moved, training.task.n_outputs) for own in sums)
             sample += replace(state.sample, rows=rows)
-        sample = keep_held_out(sample, state.feature_map.folds, _held_out_size(training.source))
+        sample = keep_held_out(sample, state.feature_map.folds, training.source)
         return replace(state, sums=tuple(own.scaled(keep) for own in sums), sample=sample)
 
     def learn(self, training: Training, state: RVFLDLState) -> Trained:
+        costs, workers = self._costs(training, state), training.executor.workers
+        layout = costs.layout(workers)
+        # Workers may join a long pass, so it also learns how many it could use.
+        most_shares = costs.layout(replace(workers, count=_MANY_WORKERS)).shares * (not layout.tile_workers)
         with training.stage("sum"):
-            gram_pass = GramPass(
-                training, self._gram_specs(training, state), self._checkpoint(training, state)
-            )
-            sums = gram_pass.run(self._concurrency(training, state))
-            del gram_pass  # it would keep the new rows' sums beside the totals
-            if state.sums:
-                pairs = zip((Persisted(own, "earlier-sums") for own in state.sums), sums, strict=True)
-                sums = training.executor.persist([tree_sum("add-earlier-sums", pair) for pair in pairs])
-        return self._solve(training, replace(state, sums=()), sums)
+            specs, checkpoint = self._gram_specs(training, state), self._checkpoint(training, state)
+            sums = GramPass(training, specs, layout, checkpoint).run(state.sums, most_shares)
+        return self._solve(training, replace(state, sums=()), sums, layout)
 
     def solve_again(self, training: Training, state: RVFLDLState) -> Trained:
-        return self._solve(training, state, [Persisted(sums, "sums") for sums in state.sums])
+        layout, specs = (
+            self._costs(training, state).layout(training.executor.workers),
+            self._gram_specs(training, state),
+        )
+        sums = GramPass(training, specs, layout).spread(state.sums)
+        return self._solve(training, state, sums, layout)
 
     def neighbours(self, predictor: Network, facts: RidgeFacts) -> dict[str, list[Any]]:
         settings, svc = self.settings, self.settings.head == "svc"
@@ -156,22 +168,15 @@ class RVFLDL(Method):
             found["svc_C"] = around(settings.svc_C, 0.1, 10, 100)
         return found
 
-    def _concurrency(self, training: Training, state: RVFLDLState) -> int | None:
-        plan = make_plan(training.source, self.settings, state.sizes, state.feature_map.dtype, 1)
-        return plan.concurrency(training.executor)
+    def _costs(self, training: Training, state: RVFLDLState) -> Costs:
+        n_earlier = sum(group.n_rows for sums in state.sums[:1] for group in sums.groups if group)
+        return Costs(training.source, self.settings, state.sizes, state.feature_map.dtype, n_earlier)
 
     def _gram_specs(self, training: Training, state: RVFLDLState) -> list[GramSpec]:
         own, settings = state.feature_map, self.settings
         models = fold_models(settings, len(own.nodes))
         tags = {model.member: model.tags[: 2 if settings.redraw == "fold" else 1] for model in models}
-        shared = (
-            own.folds,
-            training.task,
-            own.dtype,
-            settings.fit_dictionary,
-            settings.augment,
-            settings.image_shape,
-        )
+        shared = (own.folds, training.task, own.dtype, settings.fit_dictionary, settings.augmentation)
         return [GramSpec(own.scaler, own.features(member), *shared, tags[member]) for member in tags]
 
     def _checkpoint(self, training: Training, state: RVFLDLState) -> SumsCheckpoint | None:
@@ -180,26 +185,36 @@ class RVFLDL(Method):
         own = state.feature_map
         # Besides the settings, what was chosen from the data: near a tie, another machine may differ.
         choices = (own.scaler.kind, own.gamma, own.eta, own.dtype, state.sizes, own.folds.landmarks.tobytes())
-        job_description = (__version__, training.source.version, self.settings, choices, plain(training.task))
-        return SumsCheckpoint(training.checkpoint, *job_description)
+        coder = [value for value in vars(own.coder).values() if isinstance(value, bool | tuple)]
+        job_description = (
+            __version__,
+            training.source.version,
+            self.settings,
+            choices,
+            coder,
+            plain(training.task),
+        )
+        earlier = [
+            (group.weight, group.gram[:64].tobytes()) for sums in state.sums for group in sums.groups if group
+        ]
+        return SumsCheckpoint(training.checkpoint, *job_description, earlier)
 
-    def _solve(self, training: Training, state: RVFLDLState, sums: Sequence[Persisted]) -> Trained:
+    def _solve(
+        self, training: Training, state: RVFLDLState, sums: Sequence[MemberSums], layout: Layout
+    ) -> Trained:
         settings, own, task, executor = self.settings, state.feature_map, training.task, training.executor
-        held_out, concurrency = HeldOut(state.sample, own.folds, task), self._concurrency(training, state)
+        held_out = HeldOut(state.sample, own.folds, task)
         with training.stage("penalties"):
             penalties = find_penalties(sums[0], own, held_out, settings, executor)
         with training.stage("solve"):
             if settings.algorithm == "listing":
-                first, again = (
-                    self._gram_specs(training, state)[0],
-                    lambda specs: GramPass(training, specs).run(concurrency),
-                )
+                first = self._gram_specs(training, state)[0]
                 network, outputs = alternate(
-                    first, sums[0], again, held_out, penalties, settings, state.n_runs, executor
+                    training, first, sums[0], layout, held_out, penalties, settings, state.n_runs
                 )
             else:
                 network, outputs = Ensemble(own, settings).solve(
-                    sums, held_out, penalties, executor, concurrency
+                    sums, held_out, penalties, executor, layout.solves
                 )
         if settings.head == "svc":
             with training.stage("svc"):
@@ -216,14 +231,13 @@ class RVFLDL(Method):
             held_out_samples=len(unseen or ()),
             round_errors=state.round_errors,
         )  # fmt: skip
-        kept = (
-            None
-            if self.why_not_updatable()
-            else replace(state, sums=tuple(executor.run([s])[0] for s in sums))
+        if self.why_not_updatable() is None and not state.sums:
+            with training.stage("fetch"):
+                state = replace(state, sums=tuple(fetch(own, executor) for own in sums))
+        return Trained(
+            network,
+            task.calibrated(outputs.scored),
+            facts,
+            unseen,
+            None if self.why_not_updatable() else state,
         )
-        return Trained(network, task.calibrated(outputs.scored), facts, unseen, kept)
-
-
-def _held_out_size(source: Source) -> int:
-    """How many held-out rows are scored and calibrated on."""
-    return int(np.clip(2**24 // max(source.n_features, 4 * source.n_outputs), 1000, 10_000))

@@ -25,6 +25,7 @@ class Recoder(Coder):
         return self.from_rows.shape[1]
 
     width = n_components
+    coder = property(lambda self: self)
 
     def encode(self, rows: Array, labels: Array | None = None) -> Array:
         """Eq. 4.9, or with labels eq. 4.8."""
@@ -37,8 +38,9 @@ class Recoder(Coder):
         assert dictionary is not None
         return dictionary.weights
 
-    def fill(self, rows: Array, labels: Array | None, out: Array) -> None:
-        out[:] = self.encode(rows, labels)
+    def enhance(self, codes: Array, out: Array) -> Array:
+        out[:] = codes
+        return out
 
     def shortened(self) -> "Recoder":
         """A recoder whose codes have the same inner products and at most d + classes + 1 entries."""

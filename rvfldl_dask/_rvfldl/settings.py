@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from rvfldl_dask._coders.base import SMALL_ETA, CoderSpec
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._rvfldl.augmentation import Augmentation
+from rvfldl_dask._rvfldl.held_out import held_out_size
 
 _FEWEST_ROWS_FOR_FOLDS = 20
 _CANDIDATES_PER_CENTRE = 3
@@ -39,6 +42,7 @@ class NetworkSettings:
     image_shape: tuple[int, ...] | None
     algorithm: str = "prose"
     augment: int = 0
+    mirror: Any = "auto"
     centres: str = "random"
     mu2: Any = "auto"
     mu3: float = 0.1
@@ -50,12 +54,18 @@ class NetworkSettings:
     svc_label_codes: bool = False
 
     def __post_init__(self) -> None:
-        if self.image_shape is None and self.augment:
-            raise InputError("augment needs image_shape, as a parameter or from `ingest --image-shape`")
+        if self.image_shape is None and self.augmentation.n_copies > 1:
+            name = "augment" if self.augment else "mirror"
+            raise InputError(f"{name} needs image_shape, as a parameter or from `ingest --image-shape`")
         if not self.fit_dictionary and (self.head == "svc" or self.algorithm == "listing"):
             raise InputError("head='svc' and algorithm='listing' need fit_dictionary=True")
         if self.redraw == "fold" and self.algorithm == "listing":
             raise InputError("algorithm='listing' draws its nodes once, so it needs redraw='run'")
+
+    @property
+    def augmentation(self) -> Augmentation:
+        mirror = self.mirror != "auto" and bool(self.mirror) and not self.coder.mirrors
+        return Augmentation(self.image_shape, self.augment, mirror)
 
     @property
     def first_eta(self) -> float:
@@ -105,7 +115,9 @@ class NetworkSizes:
         return self.n_components + self.n_hidden
 
 
-def choose_sizes(settings: NetworkSettings, n_features: int, n_candidates: int | None = None) -> NetworkSizes:
+def choose_sizes(
+    settings: NetworkSettings, n_features: int, n_candidates: int | None = None, n_rows: int = 0
+) -> NetworkSizes:
     """The sizes, where `n_candidates` rows may serve as atoms and centres (None: any number)."""
     n_components, n_hidden, n_runs = settings.n_components, settings.n_hidden, settings.n_runs
     if n_components == "auto":
@@ -136,12 +148,22 @@ def choose_sizes(settings: NetworkSettings, n_features: int, n_candidates: int |
         )
     wanted = max(1, n_components * sampled_atoms, n_centres)
     return NetworkSizes(
-        settings.coder.code_length(int(n_components)),
+        settings.coder.code_length(int(n_components), n_rows),
         int(n_hidden),
         int(n_runs),
         int(n_members),
         int(min(wanted, n_candidates or wanted)),
     )
+
+
+def sample_size(settings: NetworkSettings, source: Source) -> int:
+    """The rows that a new model samples: its landmarks, and more to hold out."""
+    n_landmarks = choose_sizes(settings, source.n_features).n_landmarks
+    return n_landmarks + max(held_out_size(source), n_landmarks // 2)
+
+
+def tuning_rows(n_features: int) -> int:
+    return int(np.clip(2**24 // n_features, 1000, 3000))
 
 
 def candidates(n_distinct: int) -> int:

@@ -1,16 +1,16 @@
 """Choose the scaling, eta and gamma by the held-out loss of narrow models on a small tuning sample."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from rvfldl_dask._coders.base import Coder
-from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.blocks import Block, in_blocks
 from rvfldl_dask._data.encoding import ColumnEncoder
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.scaling import Scaler, best_scaling, first_best, fit_scaler
-from rvfldl_dask._execution.jobs import Executor, Persisted, job
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
 from rvfldl_dask._linalg.lapack import cholesky_in_place, cholesky_solve
 from rvfldl_dask._linalg.penalties import descend
 from rvfldl_dask._rvfldl.feature_map import EnhancedCodes, encode_rows
@@ -24,6 +24,42 @@ _ENOUGH_ROWS = 300  # held out; a smaller sample is split up to three ways
 _ATOMS, _CENTRES = 450, 700
 _SCALINGS = ("centred", "unit", "standard", "log")
 _TIE = 0.005  # losses within this share count as equal, and the earlier candidate wins
+
+
+def _encode(X: Array, scaler: Scaler, coder: Coder, dtype: str, embed: bool) -> Array:
+    if not embed:
+        return encode_rows(X, scaler, coder, dtype)
+    return in_blocks(lambda part: coder.embed(encode_rows(part, scaler, coder, dtype)), X)
+
+
+def _stack(*parts: Array) -> Array:
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Codes sampled rows on the first worker, so that no code crosses the network.
+
+    A cheap coder's products use BLAS's threads; any other gets a task for each thread.
+    """
+
+    scaler: Scaler
+    coder: Coder
+    dtype: str
+    is_cheap: bool
+    executor: Executor
+
+    @cached_property
+    def shared(self) -> Persisted:
+        return Persisted(self.coder, "coder")
+
+    def job(self, name: str, X: Array, embed: bool = False) -> Job:
+        n_parts = 1 if self.is_cheap else min(self.executor.workers.threads, len(X))
+        how = (self.scaler, self.shared, self.dtype, embed)
+        parts = [
+            job(name, _encode, Persisted(own, "sample"), *how, place=0) for own in np.array_split(X, n_parts)
+        ]
+        return job("join-codes", _stack, *parts, place=0) if parts[1:] else parts[0]
 
 
 @dataclass(frozen=True)
@@ -58,13 +94,12 @@ class TuningSample:
             return 0, gamma
         n_centres = min(_CENTRES, self.sizes.n_hidden, int(_TRAINING_SHARE * len(self.rows)))
         problem = self.problem(scaler)
-        codes = [encode_rows(self.rows.X, scaler, coder, dtype) for coder in coders]
-        inputs = [(coder.embed(own), own, n_centres, gamma) for coder, own in zip(coders, codes, strict=True)]
-        if len(inputs) == 1:  # here it has every core
-            trials = [problem.best_gamma(*inputs[0])]
-        else:
-            shared = [[Persisted(value, "tuning-codes") for value in own] for own in inputs]
-            trials = executor.run([job("try-eta", problem.best_gamma, *own) for own in shared])
+        shared, jobs = Persisted(problem, "tuning-targets"), []
+        for coder in coders:
+            coding = Coding(scaler, coder, dtype, self.settings.coder.is_cheap, executor)
+            args = (shared, coding.shared, coding.job("code-tuning-rows", self.rows.X), n_centres, gamma)
+            jobs.append(job("try-eta" if coders[1:] else "try-gamma", _try_coder, *args, place=0))
+        trials = executor.run(jobs)
         best = first_best([loss for loss, _ in trials], _TIE)
         # More centres lie closer together, and do best with somewhat sharper nodes.
         return best, trials[best][1] * (self.sizes.n_hidden / n_centres) ** 0.25
@@ -72,6 +107,12 @@ class TuningSample:
     def problem(self, scaler: Scaler) -> "_Problem":
         targets = self.task.tuning_targets(self.rows, partial(scaler.apply, dtype=np.float32))
         return _Problem(targets, self.rows.weights, self.task)
+
+
+def _try_coder(
+    problem: "_Problem", coder: Coder, codes: Array, n_centres: int, gamma: float
+) -> tuple[float, float]:
+    return problem.best_gamma(coder.embed(codes), codes, n_centres, gamma)
 
 
 def _try_scaling(scaling: str, tuning: TuningSample) -> tuple[float, float]:

@@ -4,16 +4,17 @@ Every partition touches every cell, so the rows travel to the sums, which are fa
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block, Partition, in_blocks, join
+from rvfldl_dask._data.partitions import PARTITION_ROWS
 from rvfldl_dask._data.sources import Source
-from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
-from rvfldl_dask._method.checkpoint import SumsCheckpoint, checkpoint_seconds
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, Workers, job
+from rvfldl_dask._method.checkpoint import SaveClock, SumsCheckpoint
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.cell_sums import CellSums, RunCells, sum_cells
 from rvfldl_dask._tables.points import Objective
@@ -24,7 +25,7 @@ PARTITION_VALUES = 2**21
 _STAGE_PARTITIONS = 8
 _SLOW_SAVE = 10  # the cells' sums are so much larger than a Gram matrix that they are saved more rarely
 
-RunSums = list[list[Job | Persisted]]  # for each run and group of cells
+RunSums = list[list[Persisted]]  # for each run and group of cells, a tuple of its one `CellSums`
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,14 @@ def _add_rows(
     numbers: range,
     centres: Array,
     objective: Objective,
-    earlier: CellSums | None,
+    earlier: tuple[CellSums] | None,
     *parts: _Routed,
-) -> CellSums:
+) -> tuple[CellSums]:
     rows, cells = join(part.rows for part in parts), np.concatenate([part.cells[:, 0] for part in parts])
     if earlier is not None and not len(rows):
         return earlier
     sums = sum_cells(run.group(numbers), centres, objective, rows, cells)
-    return sums if earlier is None else earlier + sums
+    return (sums if earlier is None else earlier[0] + sums,)
 
 
 def partitions_per_stage(threads: int) -> int:
@@ -77,16 +78,29 @@ def partitions_per_stage(threads: int) -> int:
     return max(_STAGE_PARTITIONS // threads, 1) * threads
 
 
+def routing_threads(n_rows: int, threads: int) -> int:
+    """Each partition costs a task for every group of cells, so few rows are not cut up for many threads."""
+    return max(1, min(threads, n_rows // PARTITION_ROWS))
+
+
+def cell_workers(n_groups: int, workers: Workers) -> int:
+    """No more workers than so many groups of cells, over all runs, keep busy: each needs all the centres."""
+    return min(workers.count, -(-n_groups // workers.threads))
+
+
+def group_places(runs: Sequence[Persisted], workers: Workers) -> list[list[int]]:
+    """The worker of each run's groups of cells. Neighbours share one, where their results are added up."""
+    counts = [len(run.value.tasks()) for run in runs]
+    used = cell_workers(sum(counts), workers)
+    return [[(at * used // count + run) % used for at in range(count)] for run, count in enumerate(counts)]
+
+
 def fetched(sums: RunSums, executor: Executor) -> tuple[tuple[CellSums, ...], ...]:
     """Bring the sums here, a few groups at a time, since each is held twice on its way."""
     return tuple(
-        tuple(own for start in range(0, len(run), 8) for own in executor.run(run[start : start + 8]))
+        tuple(own for start in range(0, len(run), 8) for (own,) in executor.run(run[start : start + 8]))
         for run in sums
     )
-
-
-def _shared(sums: Sequence[Sequence[CellSums]]) -> RunSums:
-    return [[Persisted(own, "sums-so-far") for own in run] for run in sums]
 
 
 @dataclass(frozen=True)
@@ -102,43 +116,60 @@ class CellPass:
     def run(self, sources: Sequence[Source], earlier: Sequence[Sequence[CellSums]]) -> RunSums:
         """Add the sources' rows to the `earlier` sums, if there are any. The sums stay on the workers.
 
-        Now and then they come to the driver, which bounds what a lost worker or a killed driver costs.
+        Now and then they are saved, which bounds what a lost worker or a killed driver costs.
         """
-        saved = self.checkpoint.load(0) if self.checkpoint else None
-        threads, n_done, sums = saved or (self.executor.threads, 0, earlier)
-        totals, partitions = _shared(sums), []
-        for source in sources:
+        executor, places = self.executor, group_places(self.runs, self.executor.workers)
+        names = [[f"{run}-{at}"] for run, own in enumerate(places) for at in range(len(own))]
+        cut: Sequence[int] = [routing_threads(source.n_samples, executor.threads) for source in sources]
+        n_done, totals, partitions = 0, self._shared(earlier), []
+        if self.checkpoint and (found := self.checkpoint.load(names, [*chain(*places)], executor)):
+            cut, n_done, totals = found[0].cut, found[0].done, self._by_run(found[1])
+            del found
+        for source, threads in zip(sources, cut, strict=True):
             partitions += source.partitions(threads, max(PARTITION_VALUES // (source.n_features + 2), 1))
-        if saved:
+        if n_done:
             logger.info(
                 "Resuming from a checkpoint: %d of %d partitions are summed.", n_done, len(partitions)
             )
-        del saved, sums
-        start = last_saved = time.monotonic()
-        while stage := partitions[n_done : n_done + partitions_per_stage(self.executor.threads)]:
+        clock = SaveClock(_SLOW_SAVE)
+        while stage := partitions[n_done : n_done + partitions_per_stage(executor.threads)]:
             label = f"Summing partitions {n_done + 1} to {n_done + len(stage)} of {len(partitions)}"
             totals, n_done = self._add_stage(stage, sources[0].no_rows(), totals, label), n_done + len(stage)
-            interval, now = checkpoint_seconds(), time.monotonic()
-            due = max(_SLOW_SAVE * interval, (now - start) / 10) if interval else 0
-            if n_done < len(partitions) and now - last_saved >= due:
-                here = fetched(totals, self.executor)
-                if self.checkpoint:
-                    self.checkpoint.save(0, threads, n_done, here)
-                totals, last_saved = _shared(here), time.monotonic()
-                del here
+            if clock.is_due() and (self.checkpoint or n_done < len(partitions)):
+                if safe := self.checkpoint and self.checkpoint.save(
+                    [*chain(*totals)], names, cut, n_done, executor
+                ):
+                    totals = self._by_run(safe)
+                elif n_done < len(partitions):  # the driver's copy, which no worker can lose
+                    totals = self._shared(fetched(totals, executor))
+                del safe
+                clock.note_save()
         return totals
+
+    def _shared(self, sums: Sequence[Sequence[CellSums]]) -> RunSums:
+        pairs = zip(sums, group_places(self.runs, self.executor.workers), strict=False)
+        return [[Persisted((own,), "sums-so-far", at) for own, at in zip(*run, strict=True)] for run in pairs]
+
+    def _by_run(self, held: Sequence[Persisted]) -> RunSums:
+        waiting = iter(held)
+        return [[next(waiting) for _ in run.value.tasks()] for run in self.runs]
 
     def _add_stage(
         self, partitions: Sequence[Job | Persisted], no_rows: Block, sums: RunSums, label: str
     ) -> RunSums:
-        routed = [job("route-rows", _route, partition, no_rows, *self.runs) for partition in partitions]
-        objective, totals = Persisted(self.objective, "objective"), []
+        places = group_places(self.runs, self.executor.workers)
+        used = max(map(max, places)) + 1
+        routed = [
+            job("route-rows", _route, partition, no_rows, *self.runs, place=at % used)
+            for at, partition in enumerate(partitions)
+        ]
+        objective, jobs = Persisted(self.objective, "objective"), []
         for number, run in enumerate(self.runs):
-            jobs = []
-            for place, (cells, tags) in enumerate(run.value.tasks()):
-                parts = [job("shuffle-rows", _pick, own, number, cells, tags=tags) for own in routed]
-                args = (run, cells, self.centres, objective, sums[number][place] if sums else None)
-                jobs.append(job("sum-cells", _add_rows, *args, *parts, tags=tags))
-            totals.append(jobs)
-        results = iter(self.executor.persist([own for jobs in totals for own in jobs], label))
-        return [[next(results) for _ in jobs] for jobs in totals]
+            for at, (cells, tags) in enumerate(run.value.tasks()):
+                parts = [
+                    job("shuffle-rows", _pick, own, number, cells, tags=tags, place=own.place)
+                    for own in routed
+                ]
+                args = (run, cells, self.centres, objective, sums[number][at] if sums else None)
+                jobs.append(job("sum-cells", _add_rows, *args, *parts, tags=tags, place=places[number][at]))
+        return self._by_run(self.executor.persist(jobs, label))

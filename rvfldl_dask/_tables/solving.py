@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
 from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job, tree_sum
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tables.cell_sums import RunCells
+from rvfldl_dask._tables.cell_sums import CellSums, RunCells
 from rvfldl_dask._tables.cells import Cells, grow_cells
 from rvfldl_dask._tables.elimination import (
+    Eliminated,
     SolvedCells,
     eliminate_from_rows,
     eliminate_from_sums,
@@ -18,7 +21,7 @@ from rvfldl_dask._tables.elimination import (
 )
 from rvfldl_dask._tables.feature_map import TableMap
 from rvfldl_dask._tables.points import Points
-from rvfldl_dask._tables.routing import RunSums
+from rvfldl_dask._tables.routing import RunSums, group_places
 from rvfldl_dask._tables.shared_solve import SharedSolution, SharedSystem, solve_shared
 
 # A node's response is held until its run's shared solve, so large runs are solved one after another.
@@ -52,8 +55,18 @@ def draw_cells(
 ) -> tuple[Cells, ...]:
     """Another tree for each run, so that their average hides the cells' borders."""
     shared, rows = Persisted(feature_map, "feature-map"), Persisted(centres, "centres")
+    threads = executor.workers.threads
     jobs = [
-        job("draw-cells", _draw_cells, shared, run, rows, cell_rows, tags=(f"run {run + 1}",))
+        job(
+            "draw-cells",
+            _draw_cells,
+            shared,
+            run,
+            rows,
+            cell_rows,
+            tags=(f"run {run + 1}",),
+            place=run // threads,
+        )
         for run in range(n_runs)
     ]
     return tuple(executor.run(jobs))
@@ -70,10 +83,10 @@ def solve_from_rows(
     rows = Persisted(points, "rows")
     eliminations = [
         [
-            job("solve-cells", eliminate_from_rows, run, cells, rows, n_held_out, tags=tags)
-            for cells, tags in run.value.tasks()
+            job("solve-cells", eliminate_from_rows, run, cells, rows, n_held_out, tags=tags, place=at)
+            for (cells, tags), at in zip(run.value.tasks(), places, strict=True)
         ]
-        for run in runs
+        for run, places in zip(runs, group_places(runs, executor.workers), strict=True)
     ]
     return _solve(runs, eliminations, penalty, executor)
 
@@ -82,15 +95,21 @@ def _locate(run: RunCells, points: Points) -> Array:
     return run.cells.locate(run.feature_map.positions(points.X, run.run))
 
 
+def _eliminate(
+    sums: tuple[CellSums], run: RunCells, numbers: range, centres: Array, held_out: Points, cells: Array
+) -> Eliminated:
+    return eliminate_from_sums(run, numbers, centres, sums[0], held_out, cells)
+
+
 def solve_from_sums(
     runs: Sequence[Persisted], centres: Persisted, sums: RunSums, held_out: Points, penalty: float | None,
     executor: Executor,
 ) -> list[SolvedRun]:  # fmt: skip
     rows, eliminations = Persisted(held_out, "held-out-rows"), []
     for run, run_sums in zip(runs, sums, strict=True):
-        located = job("route-held-out-rows", _locate, run, rows)
+        located = job("route-held-out-rows", _locate, run, rows, place=run_sums[0].place)
         eliminations.append([
-            job("solve-cells", eliminate_from_sums, run, cells, centres, own, rows, located, tags=tags)
+            job("solve-cells", _eliminate, own, run, cells, centres, rows, located, tags=tags, place=own.place)
             for (cells, tags), own in zip(run.value.tasks(), run_sums, strict=True)
         ])  # fmt: skip
     return _solve(runs, eliminations, penalty, executor)
@@ -117,11 +136,19 @@ def _solve(
     jobs = []
     for number, (run, groups) in enumerate(zip(runs, eliminations, strict=True), 1):
         tags = (f"run {number}",)
-        complements = [job("take-schur-complement", shared_part, own, tags=own.tags) for own in groups]
-        system = tree_sum("add-schur-complements", complements, tags, fan_in=4)
-        solution = job("solve-shared-nodes", _solve_shared, run, system, penalty, tags=tags)
-        parts = [job("substitute-back", substitute, own, solution, tags=own.tags) for own in groups]
-        jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags))
+        complements = [
+            job("take-schur-complement", shared_part, own, tags=own.tags, place=own.place) for own in groups
+        ]
+        add = partial(tree_sum, "add-schur-complements", tags=tags, fan_in=4)
+        system = add([add(list(own)) for _, own in groupby(complements, lambda own: own.place)])
+        solution = job(
+            "solve-shared-nodes", _solve_shared, run, system, penalty, tags=tags, place=system.place
+        )
+        parts = [
+            job("substitute-back", substitute, own, solution, tags=own.tags, place=own.place)
+            for own in groups
+        ]
+        jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags, place=system.place))
     n_nodes, n_groups = len(runs[0].value.cells.members), len(eliminations[0])
     step = max(NODES_AT_ONCE // n_nodes, -(-executor.threads // n_groups))
     batches = (jobs[start : start + step] for start in range(0, len(jobs), step))

@@ -45,7 +45,7 @@ def test_run_gives_results_in_order(executor):
     assert executor.run([]) == executor.persist([]) == list(executor.stream([])) == []
 
 
-def test_hold_keeps_only_the_root_and_only_while_it_is_referenced(executor):
+def test_persist_keeps_only_the_root_and_only_while_it_is_referenced(executor):
     [held] = executor.persist([tree_sum("add", [job("part", abs, -number) for number in range(9)])])
     root = held.value.key
     until(lambda: stored_keys(executor) == {root})
@@ -77,7 +77,7 @@ def test_stream_sends_a_shared_value_once(executor):
     assert len({entry.key for entry in log if entry.key[0].startswith("the-model")}) == 1
 
 
-@pytest.mark.parametrize("method", ["run", "hold", "stream"])
+@pytest.mark.parametrize("method", ["run", "persist", "stream"])
 def test_user_error_comes_back_as_it_is_and_is_not_logged(executor, method, caplog):
     worker_log = logging.getLogger("distributed.worker")
     worker_log.addHandler(caplog.handler)

@@ -16,15 +16,22 @@ from rvfldl_dask import InputError
 from rvfldl_dask._coders.patch import tuning as rules
 from rvfldl_dask._coders.patch.coder import Frame, PatchCoder
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._rvfldl.augmentation import shifted_copies
 
 
-def draw(X, shape, y=None, seed=0, **settings):
+def draw(X, shape, y=None, seed=0, n_rows=None, **settings):
     options = (
-        dict.fromkeys(("patch_size", "n_patch_atoms", "patch_threshold", "pool_grid"), "auto") | settings
+        dict.fromkeys(("patch_size", "n_patch_atoms", "patch_threshold", "pool_grid", "mirror"), "auto")
+        | settings
     )
     return rules.draw_patch_coder(
-        Block(X, y, np.ones(len(X))), shape, **options, rng=np.random.default_rng(seed)
+        Block(X, y, np.ones(len(X))),
+        n_rows or len(X),
+        shape,
+        **options,
+        rng=np.random.default_rng(seed),
+        executor=LocalExecutor(),
     )
 
 
@@ -155,9 +162,9 @@ def test_validation_keeps_fine_detail_where_shrinking_would_lose_it():
 def test_the_left_out_error_is_that_of_refitting_without_each_row(digits_split):
     X, y = digits_split[0][:30], digits_split[2][:30]
     targets = np.eye(10)[y] - np.eye(10)[y].mean(axis=0)
-    ridge = KernelRidge(rules._TRIAL_PENALTY, kernel="rbf", gamma=rules._TRIAL_GAMMA / X.var(axis=0).sum())
+    ridge = KernelRidge(0.003, kernel="rbf", gamma=rules._TRIAL_GAMMA / X.var(axis=0).sum())
     guesses = [ridge.fit(np.delete(X, i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0] for i in range(30)]
-    assert rules._left_out_error(X, y) == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
+    assert rules._left_out_error(X, y, 0.003) == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
 
 
 def test_blank_images_give_zero_codes():
@@ -169,7 +176,6 @@ def test_blank_images_give_zero_codes():
 @pytest.mark.parametrize(
     ("shape", "settings", "message"),
     [
-        (None, {}, "needs the shape"),
         ((8, 9), {}, "makes 72 values, but the rows have 64"),
         ((8, 8), {"patch_size": 9}, "patch_size=9 is larger"),
         ((8, 8), {"pool_grid": 9}, "pool_grid=9 has more cells"),

@@ -45,8 +45,8 @@ def from_scratch(estimator, params, store):
     ],
 )
 def test_shared_sums_give_the_scores_of_separate_fits(store, monkeypatch, head, after_sums):
-    passes, sum_partition = [], gram_pass.sum_partition
-    monkeypatch.setattr(gram_pass, "sum_partition", lambda *args: passes.append(1) or sum_partition(*args))
+    passes, sum_band = [], gram_pass.sum_band
+    monkeypatch.setattr(gram_pass, "sum_band", lambda *args: passes.append(1) or sum_band(*args))
     estimator, executor = RVFLDLClassifier(**SMALL, head=head), LocalExecutor()
     executor.threads = 1
     search = ParameterSearch(estimator._spec(), store, executor)

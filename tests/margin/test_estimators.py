@@ -13,6 +13,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rvfldl_dask import GEBDDLClassifier, InputError, SVGDLClassifier, load_model
+from rvfldl_dask._execution.jobs import Workers
 from rvfldl_dask._execution.local import LocalExecutor
 
 
@@ -204,6 +205,6 @@ def test_bad_settings_are_named(params, message):
 
 
 def test_codes_that_cannot_fit_are_refused(monkeypatch, digits_split):
-    monkeypatch.setattr(LocalExecutor, "memory", 10**6)
-    with pytest.raises(InputError, match=r"1,347 rows with 128 atoms .* add workers"):
+    monkeypatch.setattr(LocalExecutor, "workers", Workers(1, 1, 10**6, True))
+    with pytest.raises(InputError, match=r"needs about .* of memory .* add workers"):
         SVGDLClassifier().fit(digits_split[0], digits_split[2])

@@ -31,7 +31,7 @@ def learn(coder, X, n_rounds):
 
     scaler, rng = Scaler("none", np.ones(1)), np.random.default_rng(0)
     fitting = CoderFitting(
-        array_source(X), Block(X, None, None), X, scaler, 1, "float64", rng, LocalExecutor()
+        array_source(X), len(X), Block(X, None, None), X, scaler, 1, "float64", rng, LocalExecutor()
     )
     return Spec(supervised=False, seed=0, n_rounds=n_rounds).fit(fitting)
 

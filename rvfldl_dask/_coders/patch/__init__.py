@@ -5,7 +5,7 @@ from typing import Any
 
 from rvfldl_dask._coders.base import CoderFitting, CoderSpec, halved_and_doubled
 from rvfldl_dask._coders.patch.coder import PatchCoder
-from rvfldl_dask._coders.patch.tuning import CODE_LENGTH, PatchSettings, draw_patch_coder, trial_rows
+from rvfldl_dask._coders.patch.tuning import PatchSettings, draw_patch_coder, trial_rows, widest_code
 from rvfldl_dask._errors import InputError
 
 
@@ -15,19 +15,24 @@ class PatchSpec(CoderSpec):
     n_patch_atoms: Any = "auto"
     patch_threshold: Any = "auto"
     pool_grid: Any = "auto"
+    mirror: Any = "auto"
 
-    size_parameter, scaling, is_cheap = "n_patch_atoms", "none", False
+    size_parameter, scaling, is_cheap, mirrors = "n_patch_atoms", "none", False, True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.image_shape is None:
             raise InputError("coder='patch' needs image_shape, as a parameter or from `ingest --image-shape`")
 
-    def code_length(self, n_components: int) -> int:
+    def code_length(self, n_components: int, n_rows: int) -> int:
         cells = PatchSettings.cells if self.pool_grid == "auto" else self.pool_grid
         if self.n_patch_atoms == "auto":
-            return max(CODE_LENGTH, 2 * cells**2)
+            return max(widest_code(n_rows), 2 * cells**2)
         return 2 * cells**2 * self.n_patch_atoms
+
+    def work(self, n_components: int, n_features: int) -> int:
+        """Patches of about 5 x 5 pixels at most of 1600 places, each atom taken both ways round."""
+        return 4 * 25 * min(n_features, 3 * 1600) * n_components // (2 * PatchSettings.cells**2)
 
     def stored_values(self, n_components: int, n_features: int) -> int:
         return 0
@@ -36,8 +41,9 @@ class PatchSpec(CoderSpec):
         assert self.image_shape is not None
         sample = trial_rows(fitting.sample[:10_000])
         sample = replace(sample, X=fitting.scaler.apply(sample.X))
-        options = (self.patch_size, self.n_patch_atoms, self.patch_threshold, self.pool_grid)
-        return draw_patch_coder(sample, self.image_shape, *options, fitting.rng), ()
+        options = (self.patch_size, self.n_patch_atoms, self.patch_threshold, self.pool_grid, self.mirror)
+        n_rows, rng = fitting.n_rows, fitting.rng
+        return draw_patch_coder(sample, n_rows, self.image_shape, *options, rng, fitting.executor), ()
 
     def neighbours(self, coder: PatchCoder) -> dict[str, list[Any]]:
         return {"n_patch_atoms": halved_and_doubled(coder.filters.shape[1])}

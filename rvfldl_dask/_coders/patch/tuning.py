@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from rvfldl_dask._coders.patch.coder import Frame, PatchCoder, draw_filters
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.hashing import row_hashes
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._stored import Array
 
-CODE_LENGTH = 2048
+CODE_LENGTH, _LONGEST_CODE = 2048, 6144
+_ERROR_PER_ENTRY = 4  # the trial's squared error, summed over all rows, for each entry of the code
+_FEWEST_CODED = 50  # images in one task
 _WORKING_SIDE = 40
 _MOST_PATCH_VALUES = 4096
 _TRIAL_ROWS = 1200
@@ -22,7 +26,7 @@ _TRIAL_VALUES = 2**24
 _TRIAL_CODE_LENGTH = 1024
 _TRIAL_ROWS_A_CLASS = 6
 _TRIAL_GAMMA = 0.5
-_TRIAL_PENALTY = 0.003
+_TRIAL_PENALTIES = (0.003, 0.3)  # for classes that lie apart, and for those that overlap, as in photographs
 # A change must win by this share of the error, so that noise does not move the settings.
 _MARGIN = 0.005
 
@@ -36,6 +40,7 @@ class PatchSettings:
     relative_floor: float = 0.05
     overlap: float = 0.65
     brightness: float = 0.0
+    mirror: bool = False
 
 
 def image_dimensions(image_shape: Sequence[int], n_features: int) -> tuple[int, int, int]:
@@ -49,59 +54,105 @@ def image_dimensions(image_shape: Sequence[int], n_features: int) -> tuple[int, 
     return height, width, channels
 
 
+def widest_code(n_rows: int, error: float = 1.0) -> int:
+    """The code's length for n_patch_atoms="auto". Width pays where many rows are still fitted badly."""
+    return int(np.clip(n_rows * error / _ERROR_PER_ENTRY // 1024 * 1024, CODE_LENGTH, _LONGEST_CODE))
+
+
+@dataclass(frozen=True)
+class _TrialImages:
+    """Float64 rows with their labels, and how coders are drawn from them."""
+
+    rows: Array
+    labels: Array | None
+    shape: tuple[int, int, int]
+    exact_grid: bool
+    seed: int
+    centre: float
+    spread: float
+
+    def draw(self, settings: PatchSettings, n_atoms: int | str, code_length: int) -> PatchCoder:
+        frame = Frame(self.shape, settings.shrink, settings.patch_size, self.centre, self.spread)
+        grid = _grid(frame, settings.cells, self.exact_grid)
+        if isinstance(n_atoms, str):
+            # Tiny patches have few distinct directions, so more atoms would repeat each other.
+            most = 4 * math.prod(frame.patch_shape) * self.shape[2]
+            n_atoms = min(code_length // (2 * math.prod(grid)), most)
+        rng = np.random.default_rng(self.seed)
+        filters, floor = draw_filters(frame, self.rows, max(n_atoms, 1), settings.relative_floor, rng)
+        pooling = (grid, settings.overlap, settings.brightness, settings.mirror)
+        return PatchCoder(frame, filters, floor, settings.threshold, *pooling)
+
+    def encode(self, coder: PatchCoder, part: int, n_parts: int) -> Array:
+        rows = np.array_split(self.rows, n_parts)[part]
+        # float32 is twice as fast, and safe unless the values' offset or size would swamp it.
+        is_safe = 1e-30 < self.spread < 1e30 and abs(self.centre) < 1e3 * self.spread
+        return coder.encode(rows.astype(np.float32) if is_safe else rows)
+
+    def errors(self, penalties: Sequence[float], *codes: Array) -> list[float]:
+        assert self.labels is not None
+        return [_left_out_error(np.concatenate(codes), self.labels, penalty) for penalty in penalties]
+
+
+def _trial_images(sample: Block, shape: tuple[int, int, int], exact_grid: bool, seed: int) -> _TrialImages:
+    rows = sample.X.astype(np.float64)
+    centre, spread = float(rows.mean()), float(rows.std()) or 1.0
+    return _TrialImages(rows, sample.labels, shape, exact_grid, seed, centre, spread)
+
+
 def draw_patch_coder(
     sample: Block,
+    n_rows: int,
     image_shape: Sequence[int],
     patch_size: int | str,
     n_patch_atoms: int | str,
     patch_threshold: float | str,
     pool_grid: int | str,
+    mirror: bool | str,
     rng: np.random.Generator,
+    executor: Executor,
 ) -> PatchCoder:
-    """Draw a coder from the rows that `trial_rows` chose. Settings given as "auto" are chosen here.
+    """Draw a coder for `n_rows` rows, from those that `trial_rows` chose. What is "auto" is chosen here.
 
     The image's size gives the first settings. With labels, each change in turn is tried on a narrow coder
     and kept if it lowers the leave-one-out error of kernel ridge regression on the codes.
     """
     shape = image_dimensions(image_shape, sample.X.shape[1])
-    settings, trials = _plan(shape, patch_size, patch_threshold, pool_grid)
-    rows = sample.X.astype(np.float64)
-    centre, spread = float(rows.mean()), float(rows.std()) or 1.0
-    seed = int(rng.integers(2**63))
+    settings, trials = _plan(shape, patch_size, patch_threshold, pool_grid, mirror)
+    how = (Persisted(sample, "trial-images"), shape, pool_grid != "auto", int(rng.integers(2**63)))
+    [images] = executor.persist([job("prepare-trial-images", _trial_images, *how, place=0)])
+    n_parts, lowest = min(executor.workers.threads, len(sample) // _FEWEST_CODED + 1), 0.0
 
-    def draw(settings: PatchSettings, n_atoms: int | str, code_length: int) -> PatchCoder:
-        frame = Frame(shape, settings.shrink, settings.patch_size, centre, spread)
-        grid = _grid(frame, settings.cells, exact=pool_grid != "auto")
-        if isinstance(n_atoms, str):
-            # Tiny patches have few distinct directions, so more atoms would repeat each other.
-            n_atoms = min(code_length // (2 * math.prod(grid)), 4 * math.prod(frame.patch_shape) * shape[2])
-        n_atoms = max(n_atoms, 1)
-        filters, floor = draw_filters(
-            frame, rows, n_atoms, settings.relative_floor, np.random.default_rng(seed)
-        )
-        return PatchCoder(
-            frame, filters, floor, settings.threshold, grid, settings.overlap, settings.brightness
-        )
+    def errors(change: dict[str, Any], *penalties: float) -> list[float]:
+        tags = tuple(f"{name} {value}" for name, value in change.items())
+        on_images = partial(job, tags=tags, place=0)
+        tried = (replace(settings, **change), "auto", _TRIAL_CODE_LENGTH)
+        coder = on_images("draw-patch-atoms", _TrialImages.draw, images, *tried)
+        codes = [
+            on_images("code-trial-images", _TrialImages.encode, images, coder, part, n_parts)
+            for part in range(n_parts)
+        ]
+        return executor.run(
+            [on_images("try-patch-settings", _TrialImages.errors, images, penalties, *codes)]
+        )[0]
 
     if sample.labels is not None and 1 < len(np.unique(sample.labels)) < len(sample):
-        labels = sample.labels
-        # float32 is twice as fast, and safe unless the values' offset or size would swamp it.
-        fast = rows.astype(np.float32) if 1e-30 < spread < 1e30 and abs(centre) < 1e3 * spread else rows
-
-        def error(settings: PatchSettings) -> float:
-            return _left_out_error(draw(settings, "auto", _TRIAL_CODE_LENGTH).encode(fast), labels)
-
-        lowest = error(settings)
+        lowest, penalty = min(zip(errors({}, *_TRIAL_PENALTIES), _TRIAL_PENALTIES, strict=True))
         for alternatives in trials:
             for change in alternatives:
-                if (found := error(replace(settings, **change))) < lowest * (1 - _MARGIN):
+                if (found := errors(change, penalty)[0]) < lowest * (1 - _MARGIN):
                     settings, lowest = replace(settings, **change), found
                     break
-    return draw(settings, n_patch_atoms, CODE_LENGTH)
+    final = (settings, n_patch_atoms, widest_code(n_rows, min(lowest, 1.0)))
+    return executor.run([job("draw-patch-atoms", _TrialImages.draw, images, *final, place=0)])[0]
 
 
 def _plan(
-    shape: tuple[int, int, int], patch_size: int | str, threshold: float | str, cells: int | str
+    shape: tuple[int, int, int],
+    patch_size: int | str,
+    threshold: float | str,
+    cells: int | str,
+    mirror: bool | str,
 ) -> tuple[PatchSettings, list[list[dict[str, Any]]]]:
     """The first settings, and groups of changes to try, of which at most one in a group is kept."""
     height, width, channels = shape
@@ -141,7 +192,10 @@ def _plan(
         )
     else:
         settings = replace(settings, cells=int(cells))
-    return settings, [*trials, [{"brightness": 0.3}]]
+    trials.append([{"brightness": 0.3}])
+    if isinstance(mirror, str):  # last, as it doubles the cost of a trial
+        return settings, [*trials, [{"mirror": True}]]
+    return replace(settings, mirror=bool(mirror)), trials
 
 
 def _grid(frame: Frame, cells: int, exact: bool) -> tuple[int, int]:
@@ -165,7 +219,7 @@ def trial_rows(sample: Block) -> Block:
     return sample[rows[:count]]
 
 
-def _left_out_error(codes: Array, labels: Array) -> float:
+def _left_out_error(codes: Array, labels: Array, penalty: float) -> float:
     """The leave-one-out squared error of rbf kernel ridge regression from codes to one-hot labels."""
     codes = codes - codes.mean(axis=0)
     products = codes @ codes.T
@@ -174,7 +228,7 @@ def _left_out_error(codes: Array, labels: Array) -> float:
         return math.inf
     kernel = np.exp((2 * products - lengths - lengths[:, None]) * (_TRIAL_GAMMA / lengths.mean()))
     kernel = kernel.astype(np.float64)
-    kernel.flat[:: len(kernel) + 1] += _TRIAL_PENALTY
+    kernel.flat[:: len(kernel) + 1] += penalty
     targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
     targets -= targets.mean(axis=0)
     # Row i's residual when it is left out is (K^-1 H)_i / (K^-1)_ii.
