@@ -107,7 +107,8 @@ class MarginMethod(Method):
         atoms = min(atoms, len(sample)) if self.n_components == "auto" else atoms
         trials = TrialSettings(atoms, training.task.n_outputs, self.lambda1, self.theta, self.seed)
         with training.stage("project"):
-            columns = sampled.ranges, fit_encoder(training.source.schema, sampled)
+            encoder = fit_encoder(training.source.schema, sampled, training.source.category_names)
+            columns = sampled.ranges, encoder
             scaling = _best_scaling(sample, columns, trials) if self.scaling == "auto" else self.scaling
             directions_only = scaling == "unit" or (
                 scaling in ("none", "global") and _of_length_one(sample.X)

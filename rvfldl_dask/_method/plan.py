@@ -14,6 +14,12 @@ USABLE = 0.85  # of a memory limit; Dask pauses a worker at about this level
 # Round figures that turn work and traffic into time: float32 products on one core, and a 10 Gbit/s link.
 FLOPS, BANDWIDTH = 50e9, 1e9
 _SAMPLED_PARTITION_ROWS = 2**19
+_PROCESS_BYTES = 2e8  # of a worker that has loaded its libraries
+
+
+def room(workers: Workers) -> float:
+    """The bytes that a schedule may fill on each worker."""
+    return USABLE * workers.memory - (0 if workers.in_process else _PROCESS_BYTES)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Plan:
     def worker_bytes(self, workers: Workers) -> float:
         """The peak of the fullest worker. In the driver's process, that is the peak of the whole training."""
         own = max(self.task_bytes, self.schedule(workers).worker_bytes)
-        return max(own, self.driver_bytes) if workers.in_process else own
+        return max(own, self.driver_bytes) if workers.in_process else own + _PROCESS_BYTES
 
     def concurrency(self, executor: Executor) -> int:
         """The most threads that each worker's memory allows. Refuses a job that does not fit with one."""

@@ -94,7 +94,8 @@ def _landmarks(distinct: Sample, count: int, training: Training) -> Sample:
 def _tuning_sample(
     sampled: SampledRows, training: Training, settings: NetworkSettings, sizes: NetworkSizes
 ) -> TuningSample:
-    task, encoder = training.task, fit_encoder(training.source, sampled)
+    task = training.task
+    encoder = fit_encoder(training.source.schema, sampled, training.source.category_names)
     size = SampleSize.for_classes(tuning_rows(training.source.n_features), training.source)
     sample = replace(sampled.sample, per_class=min(size.per_class, sampled.sample.per_class)).balanced(
         size.total

@@ -14,7 +14,7 @@ from rvfldl_dask._execution.jobs import Workers
 from rvfldl_dask._linalg.penalties import PROBED_COLUMNS
 from rvfldl_dask._linalg.tiles import cut_columns
 from rvfldl_dask._method.checkpoint import checkpoint_seconds
-from rvfldl_dask._method.plan import FLOPS, USABLE, Plan, Sampling, Schedule, tree_traffic
+from rvfldl_dask._method.plan import FLOPS, Plan, Sampling, Schedule, room, tree_traffic
 from rvfldl_dask._rvfldl.gram_pass import FEWEST_BLOCK_ROWS, Layout, gram_block_rows, gram_partition_rows
 from rvfldl_dask._rvfldl.held_out import held_out_size
 from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes, sample_size, tuning_rows
@@ -183,12 +183,12 @@ class Costs:
             )
             for shares in sorted({most, *np.geomspace(1, most, 16).round().astype(int).tolist()}):
                 layout = replace(first, shares=shares)
-                room = USABLE * workers.memory - self._resident(layout, workers)
+                spare = room(workers) - self._resident(layout, workers)
                 threads = min(workers.threads, max(1, self.source.n_samples // (shares * FEWEST_BLOCK_ROWS)))
-                while threads > 1 and self._pass_bytes(replace(layout, threads=threads), workers) > room:
+                while threads > 1 and self._pass_bytes(replace(layout, threads=threads), workers) > spare:
                     threads -= 1
                 solves = min(workers.threads, self._n_solves)
-                while solves > 1 and self._solve_bytes(replace(layout, solves=solves), workers) > room:
+                while solves > 1 and self._solve_bytes(replace(layout, solves=solves), workers) > spare:
                     solves -= 1
                 yield replace(layout, threads=threads, solves=solves)
 
@@ -207,7 +207,7 @@ class Costs:
         for tiled in (False, True)[: 1 + can_tile]:
             tried |= {own: self.schedule(workers, own) for own in self._layouts(workers, tiled)}
             if fitting := {
-                own: it for own, it in tried.items() if it.worker_bytes <= USABLE * workers.memory
+                own: it for own, it in tried.items() if it.worker_bytes <= room(workers)
             }:
                 quickest = min(it.seconds for it in fitting.values())
                 quick = [own for own, it in fitting.items() if it.seconds <= _WORTHWHILE * quickest]
