@@ -47,6 +47,8 @@ nav:
   - Models:
       - estimators.md
       - tables.md
+      - rare-classes.md
+      - missing-labels.md
       - presets.md
       - sparse.md
       - margin.md
@@ -61,6 +63,7 @@ nav:
       - config.md
       - api.md
       - formats.md
+      - upgrading.md
       - glossary.md
   - Background:
       - method.md
