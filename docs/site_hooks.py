@@ -29,14 +29,19 @@ class InstalledNames(griffe.Extension):
 
     def on_package(self, *, pkg, loader, **_):
         for name in ("storage", "flows") if pkg.name == "rvfldl_dask" else ():
-            parser = {
-                "docstring_parser": loader.docstring_parser,
-                "docstring_options": loader.docstring_options,
-            }
+            shared = ("docstring_parser", "docstring_options", "lines_collection", "modules_collection")
+            settings = {key: getattr(loader, key) for key in shared}
             for parts, path in sorted((_dotted(path), path) for path in (ROOT / name).rglob("*.py")):
                 parent = pkg[parts[:-1]] if parts[:-1] else pkg
-                module = griffe.visit(parts[-1], path, path.read_text(), parent=parent, **parser)
+                module = griffe.visit(
+                    parts[-1], path, path.read_text(), parent=parent, extensions=loader.extensions, **settings
+                )
                 parent.set_member(parts[-1], module)
+
+    def on_instance(self, *, obj, **_):
+        """There, an entry "name : text" gives a description, as the signature has the type."""
+        if obj.docstring and obj.path.startswith(("rvfldl_dask.storage", "rvfldl_dask.flows")):
+            obj.docstring.value = re.sub(r"(?m)^(\w[\w, ]*) : ", r"\1\n    ", obj.docstring.value)
 
 
 def _dotted(path):

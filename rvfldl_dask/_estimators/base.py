@@ -63,8 +63,8 @@ class Estimator(BaseEstimator):
 
         Parameters
         ----------
-        name : {"default", "paper", "image", "sparse", "svgdl", "gebddl"}
-            A preset that serves this class.
+        name : str
+            "default", "paper", "image", "sparse", "svgdl" or "gebddl", whichever serve this class.
         **params
             Override the preset's parameters.
 

@@ -83,17 +83,15 @@ def _usual_rows(model: FittedModel, n_rows: int, rng: np.random.Generator) -> Ar
     predictor = supervised_part(model.predictor)
     if isinstance(predictor, TableNetwork):
         return rng.choice(predictor.centres, n_rows).astype(np.float64)
-    coder = predictor if isinstance(predictor, MarginModel) else predictor.coder
-    if isinstance(coder, PatchCoder):
-        frame = coder.frame
-        blots = gaussian_filter(
-            rng.standard_normal((n_rows // 4, *frame.shape)), (0, frame.shrink, frame.shrink, 0)
-        )
-        rows = frame.centre + frame.spread * (blots / blots.std()).clip(-0.5).reshape(len(blots), -1)
+    if isinstance(predictor, MarginModel):
+        rows = rng.choice(predictor.atoms, n_rows)
+    elif isinstance(predictor.coder, PatchCoder):
+        frame = predictor.coder.frame
+        noise = rng.standard_normal((n_rows // 4, *frame.shape))
+        blots = gaussian_filter(noise, (0, frame.shrink, frame.shrink, 0)).reshape(len(noise), -1)
+        rows = frame.centre + frame.spread * (blots / blots.std()).clip(-0.5)  # with flat areas
     else:
-        rows = rng.choice(
-            coder.restoring_atoms(predictor.dictionary) if coder is not predictor else coder.atoms, n_rows
-        )
+        rows = rng.choice(predictor.coder.restoring_atoms(predictor.dictionary), n_rows)
     return predictor.scaler.undo(rows.astype(np.float64))
 
 
