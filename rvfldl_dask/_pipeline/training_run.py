@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._export import export_model, require_exportable
 from rvfldl_dask._model.fitted import FittedModel, Record
 from rvfldl_dask._model.format import write_model
 from rvfldl_dask._model.spec import ModelSpec
@@ -143,6 +144,8 @@ class TrainingRun:
         """Train or update. What a killed run had summed is picked up from its checkpoint."""
         store, current = self._store, self._versions.current
         source, executor = Source.of_store(store, self._data.split_fraction), self.cluster.workers(store)
+        if self.config.model.onnx:
+            require_exportable(self.config.model.spec(source.task_name))
         if plan.action == "update" and current is not None:
             model = update(current.model, current.model.spec, source, executor, self._checkpoint)
         else:
@@ -195,6 +198,8 @@ class TrainingRun:
 
         def save(url: str) -> None:
             write_model(model, url)
+            if self.config.model.onnx:
+                export_model(model, (locate(url) / "model.onnx").url)
             self._require_lock()
             if self._registry.current() != self._versions.current_number:
                 raise InputError(
