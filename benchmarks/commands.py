@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -19,19 +20,24 @@ RVFLDL = shutil.which("rvfldl", path=Path(sys.executable).parent) or "rvfldl"
 
 @dataclass(frozen=True)
 class Cost:
-    """Wall-clock seconds from start to exit, peak resident bytes, and standard output."""
+    """Wall-clock seconds from start to exit, peak resident bytes, standard output, and CPU seconds."""
 
     seconds: float
     memory: int
     output: str
+    cpu_seconds: float
 
     @property
     def summary(self) -> dict[str, Any]:
         return json.loads(self.output)
 
 
+def _cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def rvfldl(*arguments: object) -> Cost:
-    command = [RVFLDL, *map(str, arguments)]
+    command, before = [RVFLDL, *map(str, arguments)], _cpu_seconds()
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process,
         peak_memory(process.pid) as peak,
@@ -39,7 +45,7 @@ def rvfldl(*arguments: object) -> Cost:
         seconds, (output, _) = timed(process.communicate)
     if process.returncode:
         raise SystemExit(f"{' '.join(command)} failed")
-    return Cost(seconds, peak.bytes, output)
+    return Cost(seconds, peak.bytes, output, _cpu_seconds() - before)
 
 
 def train(store: Path | str, model: Path, *flags: object, **parameters: object) -> Cost:

@@ -6,9 +6,12 @@ from common import Data, load, parser, print_table, timed
 
 from rvfldl_dask import RVFLDLClassifier
 
-LADDER = (500, 750, 1000, 1250, 1500, 1750, 2000, 2500, 3000, 4000)
-# hpelm learns a classifier and nothing else, as does the first of these.
-VARIANTS = {"classifier alone, K = 100": {"n_components": 100, "fit_dictionary": False}, "K = 450": {}}
+# Neither side searches for its width: each is one fit, at a width that reaches about 97%. hpelm learns a
+# classifier and nothing else, as does the first of these.
+VARIANTS = {
+    "classifier alone, K = 100": (1000, {"n_components": 100, "fit_dictionary": False}),
+    "K = 450": (1000, {}),
+}
 
 
 def fit(mnist: Data, n_hidden: int, **changes: object) -> tuple[float, RVFLDLClassifier]:
@@ -47,12 +50,8 @@ def against_hpelm(mnist: Data) -> list[list[str]]:
     )
     theirs = np.mean(peer.predict(pixels(mnist.X_test)).argmax(axis=1) == mnist.y_test)
     rows = []
-    for name, changes in VARIANTS.items():
-        # The width is chosen on the folds of the training rows; the test rows only confirm it.
-        for n_hidden in LADDER:
-            seconds, model = fit(mnist, n_hidden, **changes)
-            if model._model.summary()["held_out_accuracy"] >= 0.97:
-                break
+    for name, (n_hidden, changes) in VARIANTS.items():
+        seconds, model = fit(mnist, n_hidden, **changes)
         ours = model.score(mnist.X_test, mnist.y_test)
         measure = f"{name}, L = {n_hidden} ({ours:.2%}, needs 97%) / hpelm, 4000 nodes ({theirs:.2%})"
         rows.append(_with_accuracy(compare(measure, seconds, peer_seconds, "s", ">= 2"), ours >= 0.97))

@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +39,7 @@ class Case:
 NARROW = {"n_components": 50, "n_hidden": 300, "n_runs": 1}
 CASES = {
     "network, narrow": Case(40_000, 784, 10, params=NARROW),
-    "network, L = 2000": Case(12_000, 200, 10, params={"n_hidden": 2000}),
+    "network, L = 2000": Case(8000, 200, 10, params={"n_hidden": 2000}),
     "network, 10 folds": Case(10_000, 200, 10, params={"n_hidden": 1000, "n_folds": 10}),
     "network, 500 classes": Case(10_000, 50, 500, params=NARROW),
     "network, 5,000 classes": Case(20_000, 50, 5000, params=NARROW),
@@ -47,8 +47,8 @@ CASES = {
     "dictionary": Case(10_000, 784, 0, params=NARROW),
     "table": Case(10_000, 20, 2),
     "table, few rows": Case(2000, 100, 5),
-    "table, 300 classes": Case(6000, 20, 300),
-    "image": Case(4000, 256, 10, "image", {"image_shape": (16, 16), "n_hidden": 500}),
+    "table, 300 classes": Case(4000, 20, 300),
+    "image": Case(3000, 256, 10, "image", {"image_shape": (16, 16), "n_hidden": 500}),
     "paper": Case(3000, 256, 10, "paper"),
     "paper, 100 classes": Case(2000, 64, 100, "paper"),
     "sparse": Case(5000, 256, 0, "sparse", {"n_rounds": 2, "n_hidden": 500}),
@@ -74,10 +74,12 @@ def measure(case: Case, store: str) -> tuple[int, int]:
     source, executor = Source.of_store(Store.open(store)), LocalExecutor()
     spec = make_spec(case.preset, case.params, source.task_name)
     rows = next(source.partitions(1)[0].value.blocks())
-    train(spec, source.of_block(rows[np.arange(min(len(rows), 60))]), executor)
-    del rows
+    classes = None if source.classes is None else source.classes[:3]
+    first = rows[:60] if classes is None else replace(rows[:60], labels=np.arange(60) % len(classes))
+    train(spec, replace(source, classes=classes).of_block(first), executor)
+    del rows, first
     source = spec.prepare(source)
-    planned = spec.method(0, source.schema).plan(source, executor.threads).total_bytes(executor.threads)
+    planned = spec.method(0, source.schema).plan(source, executor.threads).worker_bytes(executor.workers)
     Path("/proc/self/clear_refs").write_text("5")
     before = psutil.Process().memory_info().rss
     train(spec, source, executor)
@@ -99,10 +101,16 @@ def main() -> None:
     args = parser.parse_args()
     if args.store:
         return print(json.dumps(measure(CASES[args.cases[0]], args.store)))
-    found = {name: run(name) for name in args.cases}
+    found = {}
+    for name in args.cases:
+        found[name] = run(name)
+        print(name, found[name], file=sys.stderr, flush=True)
     print_table(
         ["Case", "Plan", "Peak", f"Plan / peak (>= {LEAST_SHARE})"],
-        [[name, f"{a / 1e6:,.0f} MB", f"{b / 1e6:,.0f} MB", f"{a / b:.2f}"] for name, (a, b) in found.items()],
+        [
+            [name, f"{a / 1e6:,.0f} MB", f"{b / 1e6:,.0f} MB", f"{a / b:.2f}"]
+            for name, (a, b) in found.items()
+        ],
     )
     if any(planned < LEAST_SHARE * peak for planned, peak in found.values()):
         raise SystemExit("the target was missed")

@@ -1,4 +1,4 @@
-"""MNIST as ten appended batches: the accuracy with defaults, and in float64 the distance from one pass."""
+"""MNIST as ten appended batches: the accuracy, and in float64 the distance from summing all at once."""
 
 import shutil
 from pathlib import Path
@@ -41,7 +41,7 @@ def in_float64(mnist: Data, work: Path) -> list[list[str]]:
     distance = np.abs(model.decision_function(mnist.X_test) - once.decision_function(mnist.X_test)).max()
     recall = np.mean(model.predict(mnist.X_test[mnist.y_test == 9]) == 9)
     return [
-        ["Largest difference of a test score from one pass", f"{distance:.1e}", "<= 1e-6"],
+        ["Largest difference of a test score from summing all rows at once", f"{distance:.1e}", "<= 1e-6"],
         ["Recall of the class that came last", f"{recall:.2%}", ""],
     ]
 

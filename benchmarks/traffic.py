@@ -61,7 +61,10 @@ def planned_bytes(store: Path, workers: int, threads: int, *flags: object) -> fl
 def measure(store: Path, flags: tuple[str, ...], workers: int, threads: int) -> Moved:
     shutil.rmtree(model := store.with_name("model"), ignore_errors=True)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": MEMORY}
-    with LocalCluster(n_workers=workers, threads_per_worker=threads, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=threads, **options) as cluster,
+        Client(cluster) as client,
+    ):
         client.run(count_reads)
         rvfldl("train", store, model, *flags, "--scheduler", cluster.scheduler_address, "--timeout=600")
         moved, read = np.sum(list(client.run(counters).values()), axis=0)
@@ -79,7 +82,9 @@ def by_threads(name: str, store: Path) -> list[list[str]]:
     many, one = (measure(store, MODELS[name], 3, threads) for threads in (16, 1))
     measure_ = f"{name}: 3 workers of 16 threads / of 1"
     return [
-        compare(f"{measure_}, traffic", many.between_workers / 1e6, one.between_workers / 1e6, "MB", "<= 1.25"),
+        compare(
+            f"{measure_}, traffic", many.between_workers / 1e6, one.between_workers / 1e6, "MB", "<= 1.25"
+        ),
         compare(f"{measure_}, reads", many.read / 1e6, one.read / 1e6, "MB", "<= 1.25"),
         against_plan(f"{name}: 3 workers of 16 threads", many),
         against_plan(f"{name}: 3 workers", one),
@@ -111,7 +116,11 @@ def main() -> None:
     args = arguments.parse_args()
     with work_folder(args.work) as work:
         for name in args.models:
-            store = table_store(work, args.rows) if name == "table" else as_store(load(args.data, "MNIST"), args.rows, work)
+            store = (
+                table_store(work, args.rows)
+                if name == "table"
+                else as_store(load(args.data, "MNIST"), args.rows, work)
+            )
             print_table(HEADER, [row for own in args.measures for row in measures[own](name, store)])
 
 

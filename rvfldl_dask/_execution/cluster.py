@@ -171,7 +171,7 @@ class ClusterExecutor:
         return self.watchdog.workers
 
     def _addresses(self) -> list[str]:
-        """The worker at each place. That of a worker which left goes to the last one, so that the others stay."""
+        """The worker at each place. The last one takes the place of one that left, so the others stay."""
         workers = self._workers()
         least = min(worker["nthreads"] for worker in workers.values())
         wanted = Counter({address: workers[address]["nthreads"] // least for address in sorted(workers)})

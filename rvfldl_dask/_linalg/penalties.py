@@ -58,7 +58,7 @@ def descend(error: Callable[[int], float], start: int, lowest: int, highest: int
 
 @dataclass(frozen=True)
 class Outline:
-    """What the search needs of a group's sums, besides solving them. Without labels, `head_energy` is None."""
+    """What the search needs of a group's sums, besides solving them. `head_energy` is |H|^2, if any."""
 
     n_rows: int
     weight: float

@@ -224,7 +224,7 @@ class BlockSummer:
     def sums(
         self, x1: Array, rows: Array | None, H: Any, weights: Array, as_factors: bool = False
     ) -> list[Sums]:
-        """Overwrites `x1`. `rows` is Y, if X1'Y is wanted; `H` holds the targets, dense or sparse, or is None."""
+        """Overwrites `x1`. `rows` is Y, if X1'Y is wanted; `H` is dense, sparse or None."""
         roots, width = np.sqrt(weights).astype(x1.dtype), x1.shape[1]
         if (weights != 1).any():
             x1 *= roots[:, None]
@@ -254,7 +254,7 @@ class BlockSummer:
 
 
 def add_in_place(total: Sums | None, part: Sums, factor: float = 1.0) -> Sums:
-    """Add `factor` times a part to a total in float64, whose arrays are overwritten. The part's are not kept."""
+    """Add `factor` times a part to a total in float64. The part's buffers are not kept."""
 
     def added(mine: Any, theirs: Any) -> Any:
         if theirs is None:

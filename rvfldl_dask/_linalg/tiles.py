@@ -1,4 +1,4 @@
-"""A Gram matrix in tiles, for one that no worker can hold: cutting, joining and the steps of a Cholesky solve.
+"""A Gram matrix in tiles, for one that no worker can hold, and the steps of its Cholesky solve.
 
 A tile is a range of columns from the diagonal down. All tiles have about the same size, and follow from the
 width alone, so sums that were saved by one cluster serve any other.
@@ -104,9 +104,9 @@ class Panel:
         values = _unpacked(gram, height, len(tile), dtype, targets.shape[1])
         values[np.diag_indices(len(tile))] += penalties[tile]
         values[height:] = targets.T
-        return cls(tile, values)._factored_after(0)
+        return cls(tile, values).factored_after(0)
 
-    def _factored_after(self, column: int) -> "Panel":
+    def factored_after(self, column: int) -> "Panel":
         """Factor it in place, if all columns before its own have been eliminated."""
         if self.tile.start == column:
             (height, size), flat = self.values.shape, self.values.reshape(-1, order="F")
@@ -126,7 +126,7 @@ class Panel:
         call("syrk", out.dtype, b"L", b"N", size, depth, -1.0, rows, stride, 1.0, out, height)
         below = (height - size, size, depth, -1.0, rows[size:], stride, rows, stride, 1.0, out[size:], height)
         call("gemm", out.dtype, b"N", b"T", *below)
-        return Panel(self.tile, values)._factored_after(pivot.tile.stop)
+        return Panel(self.tile, values).factored_after(pivot.tile.stop)
 
     def substituted(self, later: Array | None) -> Array:
         """The solution from this factored panel's first row on, given its `later` rows."""

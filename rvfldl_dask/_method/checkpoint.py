@@ -98,9 +98,10 @@ class SumsCheckpoint:
             return None
 
     def save(
-        self, held: Sequence[Persisted], names: Sequence[Sequence[str]], cut: Sequence[int], done: int, executor: Executor
+        self, held: Sequence[Persisted], names: Sequence[Sequence[str]], cut: Sequence[int], done: int,
+        executor: Executor,
     ) -> list[Persisted] | None:  # fmt: skip
-        """Where workers can, return the sums as they read them back: a lost one is then read, not summed again."""
+        """Return the sums as the workers read them back, if they can: a lost one is then read again."""
         files = _Files(self._url, self._key, Saved(cut, done, self._slot, uuid.uuid4().hex))
         places, pairs, read_back = [own.place or 0 for own in held], list(zip(held, names, strict=True)), None
         if not self._is_shared(places, executor):
@@ -151,7 +152,7 @@ class SumsCheckpoint:
 
 
 class SaveClock:
-    """When to save. The interval grows as a long job goes on, so that saves cost an ever smaller share of it."""
+    """When to save. The interval grows as a long job goes on, so that saves cost ever less of it."""
 
     def __init__(self, factor: float = 1.0) -> None:
         self._least = factor * checkpoint_seconds()

@@ -31,7 +31,7 @@ class Schedule:
     n_workers : the workers that get a share of the heavy work
     worker_bytes : the most that the fullest of them holds
     traffic : what the workers send each other
-    chain_flops, chain_bytes : the work and the transfers that must follow one another, however many cores wait
+    chain_flops, chain_bytes : the work and the transfers that must follow one another
     """
 
     tasks: str
@@ -94,22 +94,26 @@ class Plan:
 
     def describe(self, executor: Executor) -> Iterator[str]:
         """Line by line. A job that cannot fit ends in the refusal."""
-        workers, result = executor.workers, self.sums_bytes + self.model_bytes
-        found = self.schedule(workers)
+        workers = executor.workers
+        found, result = (
+            self.schedule(workers),
+            (self.sums_bytes + self.model_bytes) * (not workers.in_process),
+        )
         yield f"model:   {self.model}"
         yield f"work:    {self.work}"
-        yield f"workers: {workers.count:,} with {workers.threads} thread(s) each, of which the work pays for {found.n_workers:,}"
-        yield f"tasks:   {found.tasks}"
         yield (
-            f"traffic: {_gigabytes(found.traffic)} between workers; "
-            f"{_gigabytes(0 if workers.in_process else result)} of results to the driver"
+            f"workers: {workers.count:,} with {workers.threads} thread(s) each, "
+            f"of which the work pays for {found.n_workers:,}"
         )
+        yield f"tasks:   {found.tasks}"
+        yield f"traffic: {_gigabytes(found.traffic)} between workers; {_gigabytes(result)} to the driver"
         yield (
-            f"chain:   {found.chain_flops / 1e9:,.1f} GFLOP and {_gigabytes(found.chain_bytes)} one after another; "
+            f"chain:   {found.chain_flops / 1e9:,.1f} GFLOP and {_gigabytes(found.chain_bytes)} in a row; "
             f"{found.seconds:,.1f} s at {FLOPS / 1e9:g} GFLOP/s per thread and {BANDWIDTH / 1e9:g} GB/s"
         )
-        yield f"memory:  {_gigabytes(self.worker_bytes(workers))} on the fullest worker, of {_gigabytes(workers.memory)}"
-        yield f"disk:    {_gigabytes(self.model_bytes)} for the model, {_gigabytes(self.sums_bytes)} for its sums"
+        peak, model, sums = map(_gigabytes, (self.worker_bytes(workers), self.model_bytes, self.sums_bytes))
+        yield f"memory:  {peak} on the fullest worker, of {_gigabytes(workers.memory)}"
+        yield f"disk:    {model} for the model, {sums} for its sums"
         threads = self.concurrency(executor)
         yield "fits:    yes" + f", if each worker has at most {threads} thread(s)" * (
             threads < workers.threads

@@ -85,7 +85,7 @@ def draw_map(
 
 
 def _landmarks(distinct: Sample, count: int, training: Training) -> Sample:
-    """The first rows. A class with few among them gets more, but leaves half its sampled rows to the folds."""
+    """The first rows. A class with few among them gets more: up to half of its sampled rows."""
     labels, per_class = distinct.rows.class_indices, SampleSize.for_classes(count, training.source).per_class
     is_wanted = ranks_in_class(labels) < np.minimum(per_class, (np.bincount(labels) + 1) // 2)[labels]
     return distinct[np.sort(np.argsort(~is_wanted, kind="stable")[:count])]
@@ -127,7 +127,7 @@ def _rbf_nodes(
     centres: Array, labels: Array | None, codes: Array, coder: Coder, gamma: float, settings: NetworkSettings,
     sizes: NetworkSizes, rng: np.random.Generator,
 ) -> list[RbfNodes]:  # fmt: skip
-    """Each member's nodes, on some of the landmarks: with `labels`, by their margins. `codes` are the tuning sample's."""
+    """Each member's nodes, with `labels` chosen by their margins. `codes` are the tuning sample's."""
     size, n_members, points = sizes.n_hidden, sizes.n_members, coder.embed(codes)
     rng = copy.deepcopy(rng)  # the job may run twice
     if labels is not None:

@@ -1,4 +1,4 @@
-"""The Gram pass. Each worker sums one band over its share of the rows, with all its threads, stage by stage."""
+"""The Gram pass. Each worker sums one band over its share of the rows, with all its threads."""
 
 import logging
 import time
@@ -31,7 +31,7 @@ _THREADS_PER_READER = 4
 
 
 def gram_partition_rows(n_folds: int) -> int:
-    """The most rows in a partition. Each ends in a short block for each group, so more folds need more rows."""
+    """The most rows in a partition. It ends in a short block for each group, so more folds need more."""
     return min(PARTITION_ROWS // 2 * (n_folds + 1), 2**18)
 
 
@@ -80,7 +80,7 @@ class GramSpec:
 
 @dataclass(frozen=True)
 class _Rows:
-    """Rows of one group. `factor` is applied last, so that a batch rounds the same however it is discounted."""
+    """Rows of one group. `factor` comes last, so that a batch rounds the same however it is discounted."""
 
     group: int
     block: Block
@@ -135,7 +135,10 @@ def sum_band(
     band: Band, layout: Layout, cut_for: int, in_place: bool, specs: Sequence[GramSpec],
     earlier: Sequence[FoldSums] | None, *partitions: Partition,
 ) -> tuple[FoldSums, ...]:  # fmt: skip
-    """Add the partitions' rows to the `earlier` sums. Blocks are cut for so many threads, as rounding follows them."""
+    """Add the partitions' rows to the `earlier` sums.
+
+    Rounding follows the blocks, so a resumed pass cuts them for the threads that it began with, `cut_for`.
+    """
     spec = specs[0]
     totals: list[list[Sums | None]] = [[None] * (spec.folds.n_folds + 1) for _ in band.pieces]
     if earlier is not None:
@@ -161,14 +164,11 @@ class GramPass:
     """
 
     def __init__(
-        self, training: Training, specs: Sequence[GramSpec], layout: Layout, checkpoint: SumsCheckpoint | None = None
+        self, training: Training, specs: Sequence[GramSpec], layout: Layout,
+        checkpoint: SumsCheckpoint | None = None,
     ) -> None:  # fmt: skip
-        self._training, self._executor, self._layout, self._checkpoint = (
-            training,
-            training.executor,
-            layout,
-            checkpoint,
-        )
+        self._training, self._executor = training, training.executor
+        self._layout, self._checkpoint = layout, checkpoint
         self._specs, self._width = specs, specs[0].width
         self._bands = cut_bands(len(specs), self._width, layout.together, layout.tile_workers)
         self._names = [band.names for band in self._bands]
@@ -177,7 +177,7 @@ class GramPass:
         self._held: list[dict[int, Persisted]] = [{} for _ in self._bands]  # by band, and then by share
 
     def run(self, earlier: Sequence[FoldSums] = (), most_shares: int = 0) -> list[MemberSums]:
-        """Each member's sums, added to the `earlier` ones. Workers that join may raise the shares to `most_shares`."""
+        """Each member's sums, with the `earlier` ones. Workers that join get shares, up to `most_shares`."""
         executor, layout = self._executor, self._layout
         wanted = min(len(self._bands) * layout.shares, executor.workers.count)
         with executor.recruit(wanted, wanted if layout.tile_workers else 1):

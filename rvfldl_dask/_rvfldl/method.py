@@ -18,13 +18,14 @@ from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._rvfldl.bands import MemberSums, fetch
+from rvfldl_dask._rvfldl.costs import Costs
 from rvfldl_dask._rvfldl.drawing import draw_map
 from rvfldl_dask._rvfldl.feature_map import FeatureMap
 from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec, Layout
 from rvfldl_dask._rvfldl.held_out import HeldOut, held_out_size, keep_held_out
 from rvfldl_dask._rvfldl.listing import alternate
 from rvfldl_dask._rvfldl.network import Network
-from rvfldl_dask._rvfldl.plan import Costs
+from rvfldl_dask._rvfldl.plan import choose_layout, make_plan
 from rvfldl_dask._rvfldl.settings import (
     NetworkSettings,
     NetworkSizes,
@@ -90,7 +91,7 @@ class RVFLDL(Method):
         """With the sizes that there will be if all rows are distinct."""
         n, d = source.n_samples, source.n_features
         sizes = choose_sizes(self.settings, d, candidates(n), n)
-        return Costs(source, self.settings, sizes, first_dtype(self.settings, sizes, n, d)).plan()
+        return make_plan(Costs(source, self.settings, sizes, first_dtype(self.settings, sizes, n, d)))
 
     def sampling(self, source: Source, state: RVFLDLState | None = None) -> tuple[RowHasher, SampleSize]:
         if state is None:
@@ -136,20 +137,19 @@ class RVFLDL(Method):
 
     def learn(self, training: Training, state: RVFLDLState) -> Trained:
         costs, workers = self._costs(training, state), training.executor.workers
-        layout = costs.layout(workers)
+        layout = choose_layout(costs, workers)
         # Workers may join a long pass, so it also learns how many it could use.
-        most_shares = costs.layout(replace(workers, count=_MANY_WORKERS)).shares * (not layout.tile_workers)
+        most_shares = choose_layout(costs, replace(workers, count=_MANY_WORKERS)).shares * (
+            not layout.tile_workers
+        )
         with training.stage("sum"):
             specs, checkpoint = self._gram_specs(training, state), self._checkpoint(training, state)
             sums = GramPass(training, specs, layout, checkpoint).run(state.sums, most_shares)
         return self._solve(training, replace(state, sums=()), sums, layout)
 
     def solve_again(self, training: Training, state: RVFLDLState) -> Trained:
-        layout, specs = (
-            self._costs(training, state).layout(training.executor.workers),
-            self._gram_specs(training, state),
-        )
-        sums = GramPass(training, specs, layout).spread(state.sums)
+        layout = choose_layout(self._costs(training, state), training.executor.workers)
+        sums = GramPass(training, self._gram_specs(training, state), layout).spread(state.sums)
         return self._solve(training, state, sums, layout)
 
     def neighbours(self, predictor: Network, facts: RidgeFacts) -> dict[str, list[Any]]:

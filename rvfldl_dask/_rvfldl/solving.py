@@ -69,13 +69,13 @@ def _check_sums(groups: Sequence[Outline | None], settings: NetworkSettings, dty
 
 
 def _whole_penalties(sums: FoldSums, *how: Any) -> Penalties:
-    groups = [own and Outline.of(own, packed_diagonal(own.gram)) for own in sums.groups]
+    groups = [None if own is None else Outline.of(own, packed_diagonal(own.gram)) for own in sums.groups]
     return _penalties(groups, partial(WholeFold, sums), *how)
 
 
 def _penalties(
-    groups: Sequence[Outline | None], open_fold: Callable[[int, Array], Fold], first: FeatureMap, by_fold: list[Block],
-    task: Task, settings: NetworkSettings,
+    groups: Sequence[Outline | None], open_fold: Callable[[int, Array], Fold], first: FeatureMap,
+    by_fold: list[Block], task: Task, settings: NetworkSettings,
 ) -> Penalties:  # fmt: skip
     _check_sums(groups, settings, first.dtype)
     fixed, features = settings.fixed_penalties(), first.features(0)
@@ -129,7 +129,7 @@ def solve_job(
     kind: str, sums: MemberSums, fold: int | None, penalties: Penalties, shift: Array | None, dtype: str,
     tags: tuple[str, ...], executor: Executor,
 ) -> Job | Persisted:  # fmt: skip
-    """Eq. 4.3 or eq. 4.6 on all rows but a fold's. A solve in tiles takes all its workers, and is done at once."""
+    """Eq. 4.3 or eq. 4.6 on all rows but a fold's. One in tiles takes all its workers, so it runs now."""
     is_head, name = kind == "classifier", f"solve-{kind}"
     if isinstance(sums, TiledSums):
         penalty, dtype = (penalties.mu2, "float64") if is_head else (penalties.mu1, dtype)

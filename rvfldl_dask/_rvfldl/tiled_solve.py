@@ -38,7 +38,8 @@ def _outlines(band: Sequence[FoldSums], tiles: Sequence[range], width: int) -> l
 
 
 def _lay_out(
-    band: Sequence[FoldSums], tiles: Sequence[range], fold: int | None, targets: Targets, penalties: Array, dtype: str
+    band: Sequence[FoldSums], tiles: Sequence[range], fold: int | None, targets: Targets, penalties: Array,
+    dtype: str,
 ) -> tuple[Panel, ...]:  # fmt: skip
     training = zip(tiles, (own.without(fold) for own in band), strict=True)
     return tuple(Panel.of(own.gram, targets(own), tile, penalties, dtype) for tile, own in training)
@@ -84,7 +85,8 @@ class TiledSolver:
         ]
 
     def solve(
-        self, fold: int | None, targets: Targets, penalty: float, intercept: bool, dtype: str, tags: tuple[str, ...] = ()
+        self, fold: int | None, targets: Targets, penalty: float, intercept: bool, dtype: str,
+        tags: tuple[str, ...] = (),
     ) -> Array:  # fmt: skip
         """Solve on all rows but a fold's: in `dtype`, or in float64 if the penalty is too small for that."""
         diagonal = np.sum([own.diagonal for n, own in enumerate(self.outlines) if own and n != fold], axis=0)

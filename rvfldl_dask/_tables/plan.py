@@ -53,16 +53,12 @@ def table_plan(source: Source, settings: TableSettings, threads: int) -> Plan:
         held = nodes + (sums + max(responses, sums // 2 + routed)) / used + at_once * solving
         held = max(held, min(workers.threads, n_views) * tuning) + sample * workers.in_process
 
-        # Every graph sends the centres and the maps to each worker; the rows go to their cells once for each run.
-        n_graphs = -(-n_runs // runs_at_once) + (0 if all_nodes else -(-n // stage))
-        traffic = (
-            n_graphs * (used - 1) * nodes
-            + (1 + (0 if all_nodes else -(-n // stage))) * n_runs * (per_run - 1) * run_map
-        )
-        traffic += n_runs * (per_run - 1) * 2 * shared_system + (
-            0 if all_nodes else n_runs * n * row * (1 - 1 / used)
-        )
-        traffic += (min(used, -(-n_runs // workers.threads)) - 1) * (n_nodes * row + run_map)
+        # Each graph sends the centres and the maps to each worker. Rows go to their cells once in each run.
+        n_stages = 0 if all_nodes else -(-n // stage)
+        drawing = (min(used, -(-n_runs // workers.threads)) - 1) * (n_nodes * row + run_map)
+        centres = (-(-n_runs // runs_at_once) + n_stages) * (used - 1) * nodes
+        maps = n_runs * (per_run - 1) * ((1 + n_stages) * run_map + 2 * shared_system)
+        traffic = drawing + centres + maps + (0 if all_nodes else n_runs * n * row * (1 - 1 / used))
         sampled, merging = sampling.traffic(workers)
         in_turn = -(-n_runs * n_groups // (used * workers.threads)) / n_groups
         return Schedule(

@@ -107,9 +107,9 @@ def solve_from_sums(
 ) -> list[SolvedRun]:  # fmt: skip
     rows, eliminations = Persisted(held_out, "held-out-rows"), []
     for run, run_sums in zip(runs, sums, strict=True):
-        located = job("route-held-out-rows", _locate, run, rows, place=run_sums[0].place)
+        shared = centres, rows, job("route-held-out-rows", _locate, run, rows, place=run_sums[0].place)
         eliminations.append([
-            job("solve-cells", _eliminate, own, run, cells, centres, rows, located, tags=tags, place=own.place)
+            job("solve-cells", _eliminate, own, run, cells, *shared, tags=tags, place=own.place)
             for (cells, tags), own in zip(run.value.tasks(), run_sums, strict=True)
         ])  # fmt: skip
     return _solve(runs, eliminations, penalty, executor)

@@ -20,10 +20,9 @@ from rvfldl_dask._execution.local import LocalExecutor, StatedCluster
 from rvfldl_dask._execution.threads import interleave, map_in_order
 from rvfldl_dask._method import checkpoint
 from rvfldl_dask._model.training import describe_plan
-from rvfldl_dask._rvfldl import gram_pass
+from rvfldl_dask._rvfldl import gram_pass, method
 from rvfldl_dask._rvfldl.gram_pass import Layout
-from rvfldl_dask._rvfldl.plan import Costs
-from rvfldl_dask.storage import Store, write_blocks
+from rvfldl_dask.storage import write_blocks
 from rvfldl_dask.storage._slices import StoreSlice
 
 pytestmark = pytest.mark.xdist_group("layouts")
@@ -47,7 +46,7 @@ def store(tmp_path, digits_split):
 def laid_out(*layout):
     """Small models would never be cut up by the plan."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Costs, "layout", lambda self, workers: Layout(*layout))
+        patch.setattr(method, "choose_layout", lambda costs, workers: Layout(*layout))
         patch.setattr(gram_pass, "PARTITION_ROWS", 300)
         yield
 
@@ -145,7 +144,12 @@ def test_a_stopped_driver_resumes(client, store, tmp_path, monkeypatch, caplog, 
     folder = str(tmp_path / "checkpoint") if shared else f"memory://{tmp_path.name}"
     with laid_out(*layout), caplog.at_level(logging.INFO, "rvfldl_dask"):
         with pytest.raises(KeyboardInterrupt), get_task_stream(client) as stream:
-            train(RVFLDLClassifier(**ONE_SOLVE), store, ClusterExecutor(client, in_stage(3, stop)), checkpoint=folder)
+            train(
+                RVFLDLClassifier(**ONE_SOLVE),
+                store,
+                ClusterExecutor(client, in_stage(3, stop)),
+                checkpoint=folder,
+            )
         model = train(RVFLDLClassifier(**ONE_SOLVE), store, ClusterExecutor(client), checkpoint=folder)
     assert any(task["key"][0].startswith("save-checkpoint") for task in stream.data) == shared
     assert f"Resuming from a checkpoint: {2 * layout[2]} of" in caplog.text
@@ -187,7 +191,10 @@ def test_tiles_survive_a_killed_worker(client, store, tmp_path, monkeypatch, whe
 
     def persist_or_kill(jobs, label=""):
         steps.extend(own.name for own in jobs[:1])
-        if steps[-1] == {"pass": "gram-blocks", "solve": "factor-tiles"}[when] and steps.count(steps[-1]) == 3:
+        if (
+            steps[-1] == {"pass": "gram-blocks", "solve": "factor-tiles"}[when]
+            and steps.count(steps[-1]) == 3
+        ):
             os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
         return persist(jobs, label)
 
@@ -201,7 +208,11 @@ def test_tiles_survive_a_killed_worker(client, store, tmp_path, monkeypatch, whe
 @pytest.mark.parametrize("threads", [2, 48])
 def test_a_training_on_one_machine_reads_each_chunk_twice(tmp_path, monkeypatch, threads):
     X = np.random.default_rng(0).standard_normal((20_000, 40))
-    store, read, chunks = write_blocks(tmp_path / "store", [(X, X[:, 0] > 0)], chunk_rows=4096), StoreSlice.read, []
+    store, read, chunks = (
+        write_blocks(tmp_path / "store", [(X, X[:, 0] > 0)], chunk_rows=4096),
+        StoreSlice.read,
+        [],
+    )
     monkeypatch.setattr(StoreSlice, "read", lambda self: (chunks.append(1) or own for own in read(self)))
     executor = LocalExecutor()
     executor.threads = threads
@@ -215,7 +226,10 @@ def plan(workers, n_rows, **params):
 
 
 def test_the_plan_takes_tiles_only_where_the_whole_does_not_fit():
-    wide, small = {"n_hidden": 16_000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False}, Workers(4, 1, 2 * 10**9)
+    wide, small = (
+        {"n_hidden": 16_000, "n_runs": 1, "n_folds": 1, "fit_dictionary": False},
+        Workers(4, 1, 2 * 10**9),
+    )
     assert "tiles for each run, on 4 workers" in plan(small, 60_000, **wide)
     assert "tiles" not in plan(replace(small, memory=20 * 10**9), 60_000, **wide)
     with pytest.raises(InputError, match=r"needs about .* on each worker.*add workers"):
@@ -223,7 +237,9 @@ def test_the_plan_takes_tiles_only_where_the_whole_does_not_fit():
 
 
 def test_few_rows_do_not_get_a_whole_cluster():
-    few, many = (plan(Workers(100, 16, 64 * 10**9), n).split("pays for ")[1].split()[0] for n in (6000, 10**8))
+    few, many = (
+        plan(Workers(100, 16, 64 * 10**9), n).split("pays for ")[1].split()[0] for n in (6000, 10**8)
+    )
     assert int(few) < 10 and int(many) == 100
 
 
@@ -232,7 +248,9 @@ def test_plan_for_a_cluster_that_is_not_running(tmp_path, capsys):
     command = ["train", str(tmp_path / "store"), str(tmp_path / "model"), "--workers=100", "--threads=16"]
     assert main([*command, "--plan", "--rows=1000000"]) == 0
     lines = dict(line.split(":", 1) for line in capsys.readouterr().out.splitlines())
-    assert "1,000,000 rows" in lines["data"] and "100 with 16" in lines["workers"] and "GFLOP" in lines["chain"]
+    assert (
+        "1,000,000 rows" in lines["data"] and "100 with 16" in lines["workers"] and "GFLOP" in lines["chain"]
+    )
     assert 1 < float(lines["traffic"].split()[0]) <= 55
     assert main(command) == 1
     assert "--threads needs --plan" in capsys.readouterr().err

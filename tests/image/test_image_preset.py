@@ -3,7 +3,8 @@
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
+from dask.utils import key_split
+from distributed import Client, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from sklearn.linear_model import Ridge
@@ -86,7 +87,10 @@ def test_workers_give_the_same_model_from_a_store_that_knows_the_shape(digits_sp
     store = write_blocks(tmp_path / "store", [(X[::-1], y[::-1])], chunk_rows=100, image_shape=(8, 8))
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(n_workers=1, threads_per_worker=2, **options):
-        model = image(**settings, image_shape=None).fit(store)
+        with get_task_stream() as stream:
+            model = image(**settings, image_shape=None).fit(store)
+        stages = {key_split(task["key"]) for task in stream.data}
+        assert stages >= {"code-trial-images", "try-patch-settings", "code-landmarks", "choose-centres"}
         assert_allclose(
             model.decision_function(da.from_array(X_test, chunks=200)).compute(), expected, atol=1e-7
         )
@@ -104,3 +108,23 @@ def test_workers_give_the_same_model_from_a_store_that_knows_the_shape(digits_sp
 def test_bad_settings_are_named(digits_split, params, message):
     with pytest.raises(InputError, match=message):
         image(**params).fit(digits_split[0][:50], digits_split[2][:50])
+
+
+def test_other_coders_learn_mirrored_copies_of_each_shift(digits_split):
+    X, X_test, y, _ = (part[:200] for part in digits_split)
+    settings = {"n_hidden": 0, "n_folds": 1, "scaling": "global", "image_shape": (8, 8), "random_state": 0}
+    model = RVFLDLClassifier(30, augment=1, mirror=True, **settings).fit(X, y)
+    shifted = np.vstack([moved(X, offset) for offset in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]])
+    copies = np.vstack([shifted, shifted.reshape(-1, 8, 8)[:, :, ::-1].reshape(-1, 64)])
+    ridge = Ridge(model.mu2_).fit(model.transform(copies), np.eye(10)[np.tile(y, 10)])
+    assert_allclose(model.decision_function(X_test), ridge.predict(model.transform(X_test)), atol=1e-7)
+    with pytest.raises(InputError, match="mirror needs image_shape"):
+        RVFLDLClassifier(method="network", mirror=True).fit(X, y)
+
+
+def test_a_mirrored_model_is_saved_and_scores_both_images_alike(digits_split, tmp_path):
+    X, X_test, y, _ = (part[:200] for part in digits_split)
+    image(mirror=True).fit(X, y).save(tmp_path / "model")
+    model, flipped = load_model(tmp_path / "model"), X_test.reshape(-1, 8, 8)[:, :, ::-1].reshape(-1, 64)
+    assert_allclose(model.decision_function(flipped), model.decision_function(X_test), atol=1e-9)
+    assert_allclose(model.decision_function(X_test), ridge_scores(model, X, y, X_test), atol=1e-7)

@@ -201,3 +201,31 @@ def test_shifted_copies_repeat_the_border(shape):
         assert_array_equal(copy, expected.reshape(4, -1), strict=True)
     with pytest.raises(InputError, match="out of its frame"):
         next(shifted_copies(images.reshape(4, -1), shape, 7))
+
+
+@pytest.mark.parametrize(("shape", "size"), [((9, 12), 3), ((8, 7, 3), 4)])
+def test_a_mirrored_code_is_the_mean_of_both_images_codes(shape, size):
+    images = np.random.default_rng(0).random((6, *shape))
+    X, flipped = images.reshape(6, -1), images[:, :, ::-1].reshape(6, -1)
+    plain = replace(draw(X, shape, patch_size=size, n_patch_atoms=5), brightness=0.3)
+    assert not np.allclose(plain.encode(X), plain.encode(flipped))
+    assert_allclose(replace(plain, mirror=True).encode(X), (plain.encode(X) + plain.encode(flipped)) / 2)
+
+
+def test_validation_mirrors_only_where_a_mirror_image_is_of_the_same_class(digits_split):
+    X, y = digits_split[0][:300], digits_split[2][:300]
+    images = X.reshape(-1, 8, 8).copy()
+    images[::2] = images[::2, :, ::-1]
+    assert not draw(X, (8, 8), y).mirror
+    assert draw(images.reshape(-1, 64), (8, 8), y).mirror
+
+
+def test_the_code_is_widened_only_for_many_rows_that_are_fitted_badly():
+    rng, y = np.random.default_rng(0), np.arange(60) % 6
+    noise = rng.random((60, 20 * 20 * 3))
+    easy = rng.random((6, 20 * 20 * 3))[y] + noise / 100
+    few, many, fitted_well = (
+        draw(X, (20, 20, 3), y, n_rows=n_rows, patch_size=5, pool_grid=4).n_components
+        for X, n_rows in ((noise, 1000), (noise, 50_000), (easy, 50_000))
+    )
+    assert max(few, fitted_well) < 1.05 * rules.CODE_LENGTH < many / 2

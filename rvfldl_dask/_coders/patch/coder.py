@@ -135,7 +135,9 @@ class PatchCoder(Coder):
         (count, height, width, channels), (down, across) = padded.shape, self.frame.patch_shape
         filters = [self.filters]
         if self.mirror:  # mirrored filters and cells give the same, and the patches are cut only once
-            filters.append(self.filters.reshape(down, across, channels, -1)[:, ::-1].reshape(self.filters.shape))
+            filters.append(
+                self.filters.reshape(down, across, channels, -1)[:, ::-1].reshape(self.filters.shape)
+            )
         out = np.zeros((count, *self.grid, 2, len(filters), self.filters.shape[1]), number)
         pool_responses(
             np.ascontiguousarray(padded).reshape(count, height, width * channels),
