@@ -12,7 +12,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._version import __version__
 
-# The oldest that can trim text. onnxruntime has them from version 1.17 on.
+# The oldest that can trim text.
 _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 3}, 9
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
@@ -135,7 +135,8 @@ class Graph:
         names = [(own if isinstance(own, Tensor) else self.constant(own)).name for own in inputs]
         self._used.update(names)
         outputs = [self._new(dtype) for dtype in dtypes]
-        self._nodes.append(helper.make_node(kind, names, [own.name for own in outputs], **attributes))
+        label = outputs[0].name  # some optimisers of onnxruntime fail on nodes without a name
+        self._nodes.append(helper.make_node(kind, names, [own.name for own in outputs], label, **attributes))
         return outputs
 
     def _body(

@@ -18,6 +18,7 @@ from rvfldl_dask._tables.network import TableNetwork, TableRun
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
 
 # Up to so many entries of embedded centres are worked out as the file loads; more, as rows meet them.
+# Loading takes about 25 bytes for each, since onnxruntime keeps every step until the end.
 _MOST_EMBEDDED = 2**25
 
 
@@ -40,17 +41,18 @@ class _ShortCodes:
         return _ShortCodes(*(part and part.take(rows) for part in vars(self).values()))
 
     def codes(self, code: TableCode, dtype: str, width: int) -> Tensor:
-        """As `TableCode.encode`."""
+        """As `TableCode.encode`. Columns are repeated by products, which are faster than gathering."""
         parts = [self.smooth] if self.smooth else []
         if self.marks:
             counts = _flag_counts(code)
-            marks = self.marks.astype(np.int32).take(np.repeat(np.arange(len(counts)), counts), axis=1)
+            marks = self.marks.astype(dtype) @ np.eye(len(counts)).repeat(counts, axis=1)
             flags = marks.equals(np.concatenate([np.arange(count) for count in counts]))
             parts.append(flags.astype(dtype) * INDICATOR_HEIGHT)
         if self.positions and width > code.n_plain:
-            ramps = code.steps.ramps()
+            steps, like = code.steps, self.positions.like
+            repeating = like(np.eye(len(steps.counts)).repeat(steps.counts, axis=1))
             parts.append(
-                (self.positions.take(ramps.owners, axis=1) - ramps.bins).clip(0, 1) * code.steps.heights
+                self.positions.op("Gemm", repeating, like(-steps.ramps().bins)).clip(0, 1) * steps.heights
             )
         return join(parts) - code.mean[:width]
 
@@ -67,13 +69,16 @@ def table_scores(network: TableNetwork, inputs: Inputs) -> Tensor:
     codes, centres = _rows(code, inputs, dtype).codes(code, dtype, len(code)), _centres(network, inputs.graph)
     out = codes @ network.links.weights + network.links.intercept
     runs = [(number, run) for number, run in enumerate(network.runs) if run.share]
-    at_load = sum(len(run.cells.members) * run.member.local.stop for _, run in runs) <= _MOST_EMBEDDED
-    for number, run in runs:
+    sizes = [len(run.cells.members) * run.member.local.stop for _, run in runs]
+    expanded: dict[bytes, Tensor] = {}  # runs of one view share their metric
+    for (number, run), size in zip(runs, sizes, strict=True):
+        at_load = sum(other for other in sizes if other <= size) <= _MOST_EMBEDDED
         shared, weights = run.member.shared, codes.like(network.shared_weights(number))
         placed = codes.like(shared.centres).astype(_distances_dtype(network, number, [None]))
         nodes = _Nodes.at(placed, weights, shared.metric)
         out = out + nodes.outputs(_embedded(shared.metric, codes))
-        out = _add_cells(out, codes, run, _cell_nodes(inputs.graph, network, number, centres, at_load))
+        local = _cell_nodes(inputs.graph, network, number, centres, expanded if at_load else None)
+        out = _add_cells(out, codes, run, local)
     if network.knee is None:
         return out
     return (out.astype(np.float64) / network.knee).arcsinh() / np.arcsinh(1 / network.knee)
@@ -159,15 +164,19 @@ def _distances_dtype(network: TableNetwork, number: int, cells: Iterable[int | N
 
 
 def _cell_nodes(
-    graph: Graph, network: TableNetwork, number: int, centres: _ShortCodes, at_load: bool
+    graph: Graph,
+    network: TableNetwork,
+    number: int,
+    centres: _ShortCodes,
+    expanded: dict[bytes, Tensor] | None,
 ) -> Callable[[Tensor], _Nodes]:
-    """A function from a cell's number to its nodes. Nodes of weight zero bring all cells to one size."""
+    """A function from a cell's number to its nodes. Nodes of weight zero bring all cells to one size.
+
+    With `expanded`, which gathers all centres' embeddings by their metric, the nodes are constants.
+    """
     run = network.runs[number]
-    metric, cells, wide = (
-        run.member.local,
-        run.cells,
-        _distances_dtype(network, number, range(len(run.cells))),
-    )
+    metric, cells = run.member.local, run.cells
+    wide = _distances_dtype(network, number, range(len(cells)))
     sizes = np.diff(cells.offsets)[:, None]
     places = cells.offsets[:-1, None] + np.arange(sizes.max()) % sizes
     members = graph.constant(cells.members[places])
@@ -176,11 +185,16 @@ def _cell_nodes(
     )
 
     def embedded(rows: _ShortCodes) -> Tensor:
-        return _embedded(metric, rows.codes(network.code, network.dtype, metric.stop)).astype(wide)
+        return _embedded(metric, rows.codes(network.code, network.dtype, metric.stop))
 
-    if at_load:
-        return _Nodes.at(embedded(centres).take(members), weights, metric).take
-    return lambda cell: _Nodes.at(embedded(centres.take(members.take(cell))), weights.take(cell), metric)
+    if expanded is None:
+        return lambda cell: _Nodes.at(
+            embedded(centres.take(members.take(cell))).astype(wide), weights.take(cell), metric
+        )
+    key = np.concatenate([[metric.start], metric.weights, metric.mixing.ravel()]).tobytes()
+    if key not in expanded:
+        expanded[key] = embedded(centres)
+    return _Nodes.at(expanded[key].take(members).astype(wide), weights, metric).take
 
 
 def _add_cells(out: Tensor, codes: Tensor, run: TableRun, nodes: Callable[[Tensor], _Nodes]) -> Tensor:
