@@ -14,14 +14,24 @@ from sklearn.utils.validation import check_is_fitted
 
 import rvfldl_dask
 from rvfldl_dask._errors import DataWarning, InputError
-from rvfldl_dask._estimators.inputs import as_source, checked_rows, executor_for, is_store, store_source
+from rvfldl_dask._estimators.inputs import (
+    as_source,
+    checked_rows,
+    executor_for,
+    is_one_row,
+    is_store,
+    plain_rows,
+    store_source,
+)
 from rvfldl_dask._estimators.presets import preset_parameters
+from rvfldl_dask._export import export_model
 from rvfldl_dask._model.applying import apply_to_matrix, apply_to_source
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import read_model, write_model
 from rvfldl_dask._model.spec import ESTIMATORS, FREE_IN_UPDATES, ModelSpec
 from rvfldl_dask._model.training import train
 from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.base import Predictor, Scores
 from rvfldl_dask._tasks.classification import Classification
 
@@ -49,11 +59,39 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def from_preset(cls, name: str, **params: Any) -> Self:
-        """Make an estimator with a preset's parameters, overridden by `params`."""
+        """Make an estimator with a preset's parameters.
+
+        Parameters
+        ----------
+        name : str
+            "default", "paper", "image", "sparse", "svgdl" or "gebddl", whichever serve this class.
+        **params
+            Override the preset's parameters.
+
+        Returns
+        -------
+        estimator
+            Not yet fitted.
+        """
         return cls(**{**preset_parameters(name, cls), **params})
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from X, an array, data frame or Dask array with labels y, or a store or its address."""
+        """Learn from the rows of X, and forget any earlier ones.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+            Of shape (n_samples, n_features). A frame may hold text, categories and times. NaN is a gap.
+            A store, or its address, brings its own labels.
+        y : array of shape (n_samples,), optional
+            The labels. A dictionary learner ignores them.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 is the same as the row twice.
+
+        Returns
+        -------
+        self
+        """
         spec = self._spec()
         # A fit that fails must not leave an old model beside the new data's width.
         self.__dict__.pop("_fitted", None)
@@ -62,11 +100,32 @@ class Estimator(BaseEstimator):
             return self._adopt(train(spec, source, executor))._warn()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a new folder or fsspec URL, from which `load_model` reads it."""
+        """Write the model, for `load_model` and the commands to read. It contains training rows.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A new folder or fsspec URL.
+        """
         model, params = self._model, self.get_params(deep=False)
         # Parameters that were set since, and that the next update will heed.
         later = {name: params[name] for name in FREE_IN_UPDATES if name in params and name != "class_weight"}
         write_model(replace(model, spec=model.spec.with_params(**later)), os.fspath(path))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as an ONNX file, which predicts with onnxruntime alone. Needs the extra "onnx".
+
+        Parameters
+        ----------
+        path : str or path-like
+            A new file or fsspec URL. It is written only if its results agree with the model's.
+
+        Raises
+        ------
+        InputError
+            For a dictionary learner, the svc head, the sparse coder and sampled codes.
+        """
+        export_model(self._model, path)
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         """Store a constructor's arguments as they are, under their names, as scikit-learn requires."""
@@ -74,7 +133,8 @@ class Estimator(BaseEstimator):
 
     @property
     def _model(self) -> FittedModel:
-        check_is_fitted(self)
+        if "_fitted" not in self.__dict__:  # the check is slow beside a prediction for one row
+            check_is_fitted(self)
         return self._fitted
 
     def _spec(self) -> ModelSpec:
@@ -97,12 +157,21 @@ class Estimator(BaseEstimator):
 
     def _apply(self, function: Callable[[Array], Any], X: Any) -> Any:
         """Call `function` on X block by block. A Dask array gives a lazy Dask array."""
+        if (rows := plain_rows(X, self._model.schema)) is not None:
+            return apply_to_matrix(function, rows)
         if not is_store(X):
             return apply_to_matrix(function, checked_rows(self, X, self._model.schema)[0])
         source = store_source(X)
         self._model.schema.require(source.schema)
         with executor_for(source) as executor:
             return apply_to_source(function, source, executor)
+
+    def _predict(self, function: Callable[[Predictor, Array], Any], X: Any) -> Any:
+        """As `_apply`, for a function of the model's scores."""
+        predictor: Any = self._model.predictor
+        if isinstance(predictor, TableNetwork) and is_one_row(X):
+            predictor = predictor.for_one_row
+        return self._apply(partial(function, predictor), X)
 
     def _evaluate(self, store: Any, y: Any, sample_weight: Any) -> Scores:
         source = as_source(self, store, y, sample_weight, type(self._model.task), self._model.schema)
@@ -121,7 +190,18 @@ class Estimator(BaseEstimator):
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
-    """Read a fitted estimator from a folder or fsspec URL. A registry gives its current version."""
+    """Read a model that `save`, a command or a flow wrote. Nothing is unpickled.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A folder or fsspec URL. A registry gives its current version, and PATH@N its version N.
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+    """
     model = read_model(path)
     return getattr(rvfldl_dask, model.spec.estimator)(**model.spec.params)._adopt(model)
 
@@ -134,24 +214,81 @@ def _decisions(predictor: Predictor, X: Array) -> Array:
 class Classifier(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClassifierMixin, Estimator):
     """Base of the classifiers."""
 
+    threshold_ = fitted(lambda model: model.task.threshold)
+    positive_class_ = fitted(
+        lambda model: model.classes[model.task.positive] if len(model.classes) == 2 else None
+    )
+
     def transform(self, X: Any) -> Any:
-        """The codes x, of shape (n_samples, n_components_)."""
+        """Code each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_components_)
+            The codes x.
+        """
         return self._apply(self._model.predictor.encode, X)
 
     def predict(self, X: Any) -> Array:
-        """The class of each row."""
-        return self._apply(partial(self._task.predictions, self._model.predictor), X)
+        """Predict each row's class: the likeliest, unless there is a `threshold`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Lazy for a Dask array, like the results of the other methods.
+        """
+        return self._predict(self._task.predictions, X)
 
     def decision_function(self, X: Any) -> Array:
-        """Scores of shape (n_samples, n_classes); with two classes, the second's lead over the first."""
-        return self._apply(partial(_decisions, self._model.predictor), X)
+        """Score each class, before calibration.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            With two classes, the second's lead over the first, of shape (n_samples,).
+        """
+        return self._predict(_decisions, X)
 
     def predict_proba(self, X: Any) -> Array:
-        """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._apply(partial(self._task.probabilities, self._model.predictor), X)
+        """Estimate each class's probability, by a softmax whose temperature was fitted in training.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        return self._predict(self._task.probabilities, X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy on X and y, or on a store."""
+        """Measure the accuracy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+        y : array of shape (n_samples,)
+            Not given with a store.
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         if is_store(X):
             return self._evaluate(X, y, sample_weight).figure
         if y is None:

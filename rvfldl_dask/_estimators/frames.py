@@ -1,6 +1,7 @@
 """Turn pandas, Polars, Arrow and Dask frames into the matrix that a store of the same table would give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from rvfldl_dask._data.partitions import is_dask
-from rvfldl_dask._data.sources import Schema
+from rvfldl_dask._data.sources import Schema, Source
 from rvfldl_dask._stored import Array
-from rvfldl_dask.storage._columns import ColumnKind, kinds_of, to_matrix
+from rvfldl_dask.storage._columns import ColumnKind, category_names, kinds_of, to_matrix
 
 
 def _arrow(frame: Any) -> pa.Table:
@@ -49,6 +50,30 @@ def frame_matrix(frame: Any, schema: Schema) -> Any:
     return (
         by_partition(frame, convert, (schema.n_features,), np.float64) if is_dask(frame) else convert(frame)
     )
+
+
+def _category_names(frame: Any, columns: list[int], keys: Collection[float]) -> dict[float, str]:
+    table = _arrow(frame.iloc[:, columns]) if hasattr(frame, "iloc") else _arrow(frame).select(columns)
+    names = category_names(table, ["category"] * len(columns))
+    return {key: names[key] for key in keys if key in names}
+
+
+@dataclass(frozen=True)
+class FrameSource(Source):
+    """Rows that came from a `frame`, which has the texts of their categories."""
+
+    frame: Any = None
+
+    def category_names(self, keys: Iterable[float]) -> dict[float, str]:
+        """It reads a Dask frame once more."""
+        columns = np.flatnonzero(self.schema.kinds == "category").tolist()
+        find = partial(_category_names, columns=columns, keys=set(keys))
+        if not is_dask(self.frame):
+            return find(self.frame)
+        import dask
+
+        found = dask.compute(*map(dask.delayed(find), self.frame.to_delayed()))
+        return {key: text for names in found for key, text in names.items()}
 
 
 def by_partition(frame: Any, convert: Callable[[Any], Array], row_shape: tuple[int, ...], dtype: Any) -> Any:

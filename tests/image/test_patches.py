@@ -16,15 +16,22 @@ from rvfldl_dask import InputError
 from rvfldl_dask._coders.patch import tuning as rules
 from rvfldl_dask._coders.patch.coder import Frame, PatchCoder
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._rvfldl.augmentation import shifted_copies
 
 
-def draw(X, shape, y=None, seed=0, **settings):
+def draw(X, shape, y=None, seed=0, n_rows=None, **settings):
     options = (
-        dict.fromkeys(("patch_size", "n_patch_atoms", "patch_threshold", "pool_grid"), "auto") | settings
+        dict.fromkeys(("patch_size", "n_patch_atoms", "patch_threshold", "pool_grid", "mirror"), "auto")
+        | settings
     )
     return rules.draw_patch_coder(
-        Block(X, y, np.ones(len(X))), shape, **options, rng=np.random.default_rng(seed)
+        Block(X, y, np.ones(len(X))),
+        n_rows or len(X),
+        shape,
+        **options,
+        rng=np.random.default_rng(seed),
+        executor=LocalExecutor(),
     )
 
 
@@ -155,9 +162,9 @@ def test_validation_keeps_fine_detail_where_shrinking_would_lose_it():
 def test_the_left_out_error_is_that_of_refitting_without_each_row(digits_split):
     X, y = digits_split[0][:30], digits_split[2][:30]
     targets = np.eye(10)[y] - np.eye(10)[y].mean(axis=0)
-    ridge = KernelRidge(rules._TRIAL_PENALTY, kernel="rbf", gamma=rules._TRIAL_GAMMA / X.var(axis=0).sum())
+    ridge = KernelRidge(0.003, kernel="rbf", gamma=rules._TRIAL_GAMMA / X.var(axis=0).sum())
     guesses = [ridge.fit(np.delete(X, i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0] for i in range(30)]
-    assert rules._left_out_error(X, y) == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
+    assert rules._left_out_error(X, y, 0.003) == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
 
 
 def test_blank_images_give_zero_codes():
@@ -169,7 +176,6 @@ def test_blank_images_give_zero_codes():
 @pytest.mark.parametrize(
     ("shape", "settings", "message"),
     [
-        (None, {}, "needs the shape"),
         ((8, 9), {}, "makes 72 values, but the rows have 64"),
         ((8, 8), {"patch_size": 9}, "patch_size=9 is larger"),
         ((8, 8), {"pool_grid": 9}, "pool_grid=9 has more cells"),
@@ -195,3 +201,31 @@ def test_shifted_copies_repeat_the_border(shape):
         assert_array_equal(copy, expected.reshape(4, -1), strict=True)
     with pytest.raises(InputError, match="out of its frame"):
         next(shifted_copies(images.reshape(4, -1), shape, 7))
+
+
+@pytest.mark.parametrize(("shape", "size"), [((9, 12), 3), ((8, 7, 3), 4)])
+def test_a_mirrored_code_is_the_mean_of_both_images_codes(shape, size):
+    images = np.random.default_rng(0).random((6, *shape))
+    X, flipped = images.reshape(6, -1), images[:, :, ::-1].reshape(6, -1)
+    plain = replace(draw(X, shape, patch_size=size, n_patch_atoms=5), brightness=0.3)
+    assert not np.allclose(plain.encode(X), plain.encode(flipped))
+    assert_allclose(replace(plain, mirror=True).encode(X), (plain.encode(X) + plain.encode(flipped)) / 2)
+
+
+def test_validation_mirrors_only_where_a_mirror_image_is_of_the_same_class(digits_split):
+    X, y = digits_split[0][:300], digits_split[2][:300]
+    images = X.reshape(-1, 8, 8).copy()
+    images[::2] = images[::2, :, ::-1]
+    assert not draw(X, (8, 8), y).mirror
+    assert draw(images.reshape(-1, 64), (8, 8), y).mirror
+
+
+def test_the_code_is_widened_only_for_many_rows_that_are_fitted_badly():
+    rng, y = np.random.default_rng(0), np.arange(60) % 6
+    noise = rng.random((60, 20 * 20 * 3))
+    easy = rng.random((6, 20 * 20 * 3))[y] + noise / 100
+    few, many, fitted_well = (
+        draw(X, (20, 20, 3), y, n_rows=n_rows, patch_size=5, pool_grid=4).n_components
+        for X, n_rows in ((noise, 1000), (noise, 50_000), (easy, 50_000))
+    )
+    assert max(few, fitted_well) < 1.05 * rules.CODE_LENGTH < many / 2
