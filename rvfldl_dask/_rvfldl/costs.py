@@ -125,7 +125,9 @@ class Costs:
         n_nodes, n_targets = min(sizes.n_hidden, _TRIAL_NODES), min(n_outputs, n_tuned) or min(d, 256)
         trials = threads * n_tuned * (8 * d + 16 * (n_codes + n_nodes) + 24 * n_targets)
         n_fitted = min(self.sampling.size, self.source.n_samples, max(n_tuned, 2**23 // d))
-        fitting = max(24 * n_codes * (d + n_codes) * settings.coder.is_cheap, 16 * n_fitted * d)
+        fitting = max(
+            24 * n_codes * (d + n_codes) * settings.coder.is_cheap, 16 * n_fitted * d, 44 * n_tuned * d
+        )
         centres = sizes.n_landmarks * (20 if settings.boundary_centres else 3 * self.item) * n_codes
         if settings.boundary_centres:
             centres += 8 * sizes.n_landmarks * n_nodes

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from rvfldl_dask._rvfldl.gram_pass import FEWEST_BLOCK_ROWS, Layout, gram_partit
 from rvfldl_dask._rvfldl.settings import NetworkSettings, NetworkSizes, tuning_rows
 
 _SVC_MAX_SAMPLES = 200_000
-_PENALTIES_TRIED = 5
+_PENALTIES_TRIED, _MOST_TRIALS = 5, 4
 _WORTHWHILE = 1.1  # more workers must shorten the chain of work by this factor
 
 
@@ -29,13 +28,19 @@ def make_plan(costs: Costs) -> Plan:
             f"and the data has {n:,}; use head='ridge'"
         )
     svc = 24 * n * min(sizes.width, source.n_features + source.n_outputs) + min(4 * n**2, 2**30)
+    svc += 4 * source.n_outputs**2 * (min(n, 3000) + sizes.width)  # a machine for each pair of classes
+
+    def with_trials(workers: Workers) -> Schedule:
+        found, trials = schedule(costs, workers), costs.drawing_bytes(min(workers.threads, _MOST_TRIALS))
+        return replace(found, worker_bytes=max(found.worker_bytes, trials))
+
     return Plan(
         model=f"K = {sizes.n_components}, L = {sizes.n_hidden}, r = {sizes.n_runs}, k = {settings.n_folds}; "
         f"products in {costs.dtype}",
         work=f"{costs.n_rows * costs.row_flops(sizes.n_members) / 1e9:,.1f} GFLOP in the Gram pass",
         remedy=_remedy(settings, sizes, source.n_features),
-        schedule=partial(schedule, costs),
-        task_bytes=max(costs.drawing_bytes(1), svc * (settings.head == "svc")),
+        schedule=with_trials,
+        task_bytes=(svc + costs.sizes.n_members * costs.sums_bytes()) * (settings.head == "svc"),
         driver_bytes=costs.drawing_bytes(2),
         model_bytes=costs.model_bytes,
         sums_bytes=sizes.n_members * costs.sums_bytes() * (settings.why_not_updatable() is None),
@@ -85,7 +90,7 @@ def schedule(costs: Costs, workers: Workers, layout: Layout | None = None) -> Sc
     flops, traffic, chain_bytes = np.sum([*stages, (0, *costs.sampling.traffic(workers))], axis=0).tolist()
     if settings.scaling == "auto" and settings.supervised and not settings.coder.scaling:
         n_tuned = min(costs.source.n_samples, tuning_rows(costs.source.n_features))
-        traffic += (min(workers.count, 4) - 1) * n_tuned * costs.sampling.row_bytes
+        traffic += (min(workers.count, _MOST_TRIALS) - 1) * n_tuned * costs.sampling.row_bytes
     n_tasks, each = costs.n_bands(layout) * layout.shares, f"{layout.together} run(s) in each"
     if layout.tile_workers:
         each = f"{costs.n_tiles} tiles for each run, on {layout.tile_workers} workers"
