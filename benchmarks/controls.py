@@ -4,7 +4,7 @@ import numpy as np
 from common import Data
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, StratifiedShuffleSplit
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
@@ -46,22 +46,21 @@ def kernel_ksvd(data: Data, seed: int) -> np.ndarray:
 
 
 def lc_ksvd(data: Data, seed: int) -> np.ndarray:
-    """Label-consistent K-SVD from trained class dictionaries, with up to 45 atoms a class."""
+    """Label-consistent K-SVD from trained class dictionaries, with up to 45 atoms a class.
+
+    It takes the better on training rows of a setting for digits and that of margin_speed.py, for faces.
+    """
     from dictlearn.classification import LCDLClassifier
 
     train, test = (normalize(X.astype(np.float64)) for X in (data.X_train, data.X_test))
     n_atoms = int(np.clip(np.bincount(data.y_train).min() // 2, 1, 45))
-    model = LCDLClassifier(
-        n_atoms,
-        alpha=0.1,
-        beta=0.1,
-        n_nonzero_coefs=min(5, n_atoms),
-        init_method="trained",
-        init_iter=5,
-        max_iter=5,
-        random_state=seed,
-    )
-    return model.fit(train, data.y_train).predict(test)
+    model = LCDLClassifier(n_atoms, init_method="trained", init_iter=5, max_iter=5, random_state=seed)
+    settings = [
+        {"alpha": [alpha], "beta": [beta], "n_nonzero_coefs": [min(nonzeros, n_atoms)]}
+        for alpha, beta, nonzeros in ((0.1, 0.1, 5), (1e-3, 1e-4, 10))
+    ]
+    search = GridSearchCV(model, settings, cv=StratifiedShuffleSplit(1, test_size=0.2, random_state=seed))
+    return search.fit(train, data.y_train).predict(test)
 
 
 CONTROLS = {"svc": svc, "nystroem": nystroem, "kernel-ksvd": kernel_ksvd, "lc-ksvd": lc_ksvd}

@@ -103,10 +103,10 @@ def _categories(column: pa.Array) -> pa.Array:
     if not is_text(found.type):
         texts = ["" if item is None or item != item else label_text(item) for item in found.to_pylist()]
         found = pa.array(texts, pa.string())
-    # Padding, separate accents and the ".0" that pandas gives to whole numbers are a writer's habits.
+    # Padding, no-break spaces, separate accents and pandas's ".0" on whole numbers are a writer's habits.
     names = pc.utf8_trim_whitespace(found.cast(pa.string()))
     if not pc.all(pc.string_is_ascii(names)).as_py():
-        names = pc.utf8_normalize(names, "NFC")
+        names = pc.replace_substring_regex(pc.utf8_normalize(names, "NFC"), "[\u00a0\u202f]", " ")
     if pc.any(pc.match_substring(names, ".0")).as_py():
         names = pc.replace_substring_regex(names, r"^(-?\d+)\.0+$", r"\1")
     indices = encoded.indices.cast(pa.int32())

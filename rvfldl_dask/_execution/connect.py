@@ -5,6 +5,7 @@ import math
 import ssl
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +52,7 @@ def open_cluster(
             timeout=math.inf if options.is_local and not options.workers else options.wait_seconds,
             min_workers=options.min_workers,
             planned_workers=options.max_workers or options.workers or 1,
+            keep_workers=partial(_keep_workers, client.cluster, options),
         )
         executor.require(stores)
         if executor.dashboard:
@@ -58,6 +60,11 @@ def open_cluster(
         if report:
             stack.enter_context(_reporting(executor.watchdog, report))
         yield executor
+
+
+def _keep_workers(cluster: Any, options: ClusterOptions, count: int) -> None:
+    if options.max_workers:
+        cluster.adapt(minimum=max(count, options.min_workers), maximum=options.max_workers)
 
 
 def _attach(cluster: Any, options: ClusterOptions) -> Client:

@@ -28,7 +28,7 @@ logger = logging.getLogger("rvfldl_dask")
 _NETWORK_ONLY = {
     **dict.fromkeys(("n_components", "n_hidden", "scaling", "eta", "n_rounds", "centres", "gamma"), "auto"),
     **{"coder": "horseshoe", "atoms": "samples", "sigma2": 0.01, "tau": 1.0, "sample_codes": False},
-    **{"augment": 0, "nodes": "rbf", "head": "ridge", "fit_intercept": True},
+    **{"augment": 0, "mirror": "auto", "nodes": "rbf", "head": "ridge", "fit_intercept": True},
     **{"redraw": "run", "averaging": "stack", "algorithm": "prose"},
 }
 _IN_BOTH = {"n_runs": "auto", "n_folds": 3, "mu1": "auto", "mu2": "auto"}

@@ -89,7 +89,7 @@ RULES = {
     "dtype": one_of("auto", "float32", "float64"),
     "max_nonzero": integer(1) | NONE,
     "n_axes": integer(1) | AUTO | NONE,
-    "unit_codes": FLAG | AUTO,
+    **dict.fromkeys(("unit_codes", "mirror"), FLAG | AUTO),
     "image_shape": IMAGE_SHAPE,
     "class_weight": CLASS_WEIGHT,
     "threshold": NONE | FRACTION | Rule("'f1', or such as 'precision=0.9' or 'recall=0.8'", is_goal),

@@ -110,7 +110,7 @@ class PartlyLabelled(Method):
             if isinstance(state, RVFLDLState) and state.feature_map.coder.images() is not None:
                 scaler, coder = state.feature_map.scaler, state.feature_map.coder
             else:
-                encoder = fit_encoder(source.schema, drawn)
+                encoder = fit_encoder(source.schema, drawn, source.category_names)
                 scaler, coder = (
                     fit_scaler("centred" if on_images else "standard", X[:3000], None, encoder),
                     None,

@@ -22,7 +22,7 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     n_distinct = count_distinct(sample.hashes)
     many_copies = len(sample) < sample.size and sampled.n_rows >= _MANY_COPIES * n_distinct
     copy_weight = n_distinct / sampled.n_rows if many_copies else None
-    code = fit_code(points, training.source.schema.column_kinds)
+    code = fit_code(points, training.source.schema.column_kinds, training.source.category_names)
     views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
     # Rows are held out from the parts that each kind of view spares in one of its runs.
     spared_share = min(len({v.part for v in views if v.name == own.name}) / own.n_parts for own in views)

@@ -60,7 +60,7 @@ with open_cluster(options) as executor:
 def test_workers_are_single_threaded_processes_that_share_the_work(tmp_path):
     threads = [os.environ.get(name) for name in LIMITS]
     with open_cluster(ClusterOptions(workers=2, memory_limit="2GB", dashboard_address="0")) as executor:
-        assert (executor.threads, executor.memory) == (2, 4 * 10**9)
+        assert (executor.threads, executor.workers.memory) == (2, 2 * 10**9)
         # With stealing off, only the first placement can give each worker one of the two jobs.
         executor.client.cluster.scheduler.periodic_callbacks["stealing"].stop()
         shared = Persisted(0)

@@ -18,7 +18,7 @@ from rvfldl_dask._data.sampling import SampleSize, sample_rows
 from rvfldl_dask._data.scaling import SCALINGS, fit_scaler
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._linalg import lapack
-from rvfldl_dask._linalg.sums import Accumulator
+from rvfldl_dask._linalg.sums import BlockSummer, add_in_place
 from rvfldl_dask._rvfldl.feature_map import EnhancedCodes
 from rvfldl_dask._stored import flatten, rebuild
 
@@ -34,11 +34,13 @@ def test_sums_do_not_depend_on_the_blocks(seed, n, d, size):
     )
     parts = []
     for partition in rows.split(2 * size):
-        accumulator = Accumulator(features, 2, True, "float64")
+        summer, total = BlockSummer([range(9)], "float64", {}), None
         for block in partition.split(size):
-            accumulator.add(1, block.X, block.labels, np.eye(3)[block.labels], block.weights)
-        parts.append(accumulator.result())
-    sums = sum(parts[1:], parts[0]).without(0)
+            x1 = summer.enhanced(features, features.encode(block.X, None))
+            [part] = summer.sums(x1, block.X, np.eye(3)[block.labels], block.weights, as_factors=seed % 2)
+            total = add_in_place(total, part)
+        parts.append(total)
+    sums = sum(parts[1:], parts[0])
     x1 = np.column_stack([features.coder.encode(rows.X) - features.shift, np.ones(n)])
     weighted = x1.T * rows.weights
     assert_allclose(lapack.unpack(sums.gram), np.tril(weighted @ x1), atol=1e-9)
