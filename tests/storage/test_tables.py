@@ -238,3 +238,9 @@ def test_xarray_opens_targets_an_empty_store_and_a_segment(tmp_path):
     assert_array_equal(plain["X"], X)
     assert_array_equal(plain["targets"], X[:, :2])
     assert withdraw(tmp_path, 1).to_xarray().sizes == {"sample": 0, "feature": 4, "target": 2}
+
+
+def test_a_writers_habits_do_not_split_a_category(tmp_path):
+    towns = ["Åre Nord", " Åre Nord ", "A\u030are Nord", "Åre\u00a0Nord", "Åre-Nord"]
+    keys = contents(write_blocks(tmp_path / "store", [({"town": towns}, None)]))[0][:, 0]
+    assert (keys == keys[0]).tolist() == [True, True, True, True, False]
