@@ -9,8 +9,8 @@ from rvfldl_dask._stored import Array, stored
 
 JITTER = 3e-4  # on the diagonal of the centres' kernel matrix, which near copies make singular
 MOST_DECAY = 30.0  # products of smaller activations would be subnormal, which is slow
-# A radius near s is off by about eps |c|^2 / s. Beyond this ratio, float32 shows in the probabilities.
-_MOST_SPREAD_IN_FLOAT32 = 200
+# Near its centre, a node of weight w is off by about eps |w| |c|^2 / s. So many eps show in probabilities.
+_MOST_ROUNDING = 200
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class PreciseNodes(KernelNodes):
         centred = np.subtract(rows, self.middle, out=left[:, :-2])
         left[:, -2] = np.einsum("ij,ij->i", centred, centred)
         out = np.empty((len(rows), len(self.offsets)), rows.dtype)
-        for start in range(0, len(rows), 64):  # so few stay in cache
-            out[start : start + 64] = left[start : start + 64] @ self.factors
+        for start in range(0, len(rows), 256):  # bounds the float64 temporary
+            out[start : start + 256] = left[start : start + 256] @ self.factors
         return out
 
 
@@ -93,10 +93,11 @@ class Metric:
         offsets = np.einsum("ij,ij->i", centres, centres) + self.shape**2
         return KernelNodes(self.shape, middle, (-2 * centres).T, offsets)
 
-    def nodes_to_predict(self, centres: Array) -> KernelNodes:
+    def nodes_to_predict(self, centres: Array, weights: Array) -> KernelNodes:
         """The same, but precise where the centres lie too far apart for float32."""
         nodes = self.nodes(centres)
-        if centres.dtype == np.float64 or nodes.offsets.max() <= _MOST_SPREAD_IN_FLOAT32 * self.shape:
+        rounding = (np.abs(weights) * nodes.offsets[:, None]).max() / self.shape
+        if centres.dtype == np.float64 or rounding <= _MOST_ROUNDING:
             return nodes
         nodes = self.nodes(centres.astype(np.float64))
         factors = np.vstack([nodes.factors, np.ones(len(centres)), nodes.offsets])

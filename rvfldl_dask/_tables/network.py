@@ -134,7 +134,7 @@ class TableNetwork:
                 metric, own = run.member.local, run.cells.nodes(cell)
                 codes = self.code.encode(self.centres[run.cells.members[own]], self.dtype, True, metric.stop)
                 centres, weights = metric.embed(codes), run.node_weights[own]
-            self._placed[number, cell] = metric.nodes_to_predict(centres), weights
+            self._placed[number, cell] = metric.nodes_to_predict(centres, weights), weights
         return self._placed[number, cell]
 
 
