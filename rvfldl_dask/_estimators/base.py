@@ -170,7 +170,9 @@ class Estimator(BaseEstimator):
         """As `_apply`, for a function of the model's scores."""
         predictor: Any = self._model.predictor
         if isinstance(predictor, TableNetwork) and is_one_row(X):
-            predictor = predictor.for_one_row
+            from rvfldl_dask._tables.one_row import for_one_row  # importing numba is slow
+
+            predictor = for_one_row(predictor)
         return self._apply(partial(function, predictor), X)
 
     def _evaluate(self, store: Any, y: Any, sample_weight: Any) -> Scores:

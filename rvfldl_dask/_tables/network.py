@@ -92,13 +92,6 @@ class TableNetwork:
         """The head's rows for the code itself."""
         return Layer(self.head.weights[: len(self.code)].astype(self.dtype), self.head.intercept)
 
-    @cached_property
-    def for_one_row(self) -> Any:
-        """Has the same `scores` for a single row, several times as fast once its loops are compiled."""
-        from rvfldl_dask._tables.one_row import OneRowNetwork  # importing numba is slow
-
-        return OneRowNetwork(self)
-
     def shared_weights(self, number: int) -> Array:
         """The head's rows for one run's shared nodes."""
         start = len(self.code) + sum(len(run.member.shared) for run in self.runs[:number])

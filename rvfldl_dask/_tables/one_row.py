@@ -5,7 +5,7 @@ per call. Here a centre keeps one position for each variable in place of its doz
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,8 @@ from rvfldl_dask._linalg.lapack import compiled
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.blending import bend
 from rvfldl_dask._tables.kernel import MOST_DECAY, Metric
+from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
-
-if TYPE_CHECKING:
-    from rvfldl_dask._tables.network import TableNetwork
 
 _NONE = np.zeros((0, 0))
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
@@ -105,7 +103,7 @@ def _add_nodes(
 class OneRowNetwork:
     """Stands in for a network to score a single row. A cell is laid out when a row first falls into it."""
 
-    def __init__(self, network: "TableNetwork") -> None:
+    def __init__(self, network: TableNetwork) -> None:
         code, smooth, ramps = network.code, network.code.smooth, network.code.steps.ramps()
         self._network, self._mean = network, code.mean.astype(network.dtype)
         self._constants = (
@@ -127,10 +125,17 @@ class OneRowNetwork:
         return bend(out[None], self._network.knee)
 
 
+def for_one_row(network: TableNetwork) -> OneRowNetwork:
+    """It is kept on the network as a cached property would be, and so is neither saved nor sent."""
+    if "for_one_row" not in (cache := vars(network)):
+        cache["for_one_row"] = OneRowNetwork(network)
+    return cache["for_one_row"]
+
+
 class _Run:
     """One run's nodes, as arguments for the loops. The arrays are all of one kind, so those compile once."""
 
-    def __init__(self, network: "TableNetwork", number: int) -> None:
+    def __init__(self, network: TableNetwork, number: int) -> None:
         self._network, self._run = network, network.runs[number]
         member, cells, shared = self._run.member, self._run.cells, self._run.member.shared
         tree = (member.projection, cells.directions, cells.thresholds, cells.children)
