@@ -14,6 +14,7 @@ from rvfldl_dask._export.model import labels
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.partly_labelled import supervised_part
+from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.classification import Classification
@@ -83,6 +84,7 @@ def _usual_rows(model: FittedModel, n_rows: int, rng: np.random.Generator) -> Ar
     predictor = supervised_part(model.predictor)
     if isinstance(predictor, TableNetwork):
         return rng.choice(predictor.centres, n_rows).astype(np.float64)
+    assert isinstance(predictor, MarginModel | Network)
     if isinstance(predictor, MarginModel):
         rows = rng.choice(predictor.atoms, n_rows)
     elif isinstance(predictor.coder, PatchCoder):
