@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model or registry")
     parser.add_argument("source", metavar="SOURCE", help="a store, or anything that `rvfldl ingest` reads")
     parser.add_argument(
-        "out", metavar="OUT.csv|OUT.parquet", help="a new file or fsspec URL; it appears only when complete"
+        "out", metavar="OUT.csv", help="a new file or fsspec URL, in Parquet if it ends in .parquet"
     )
     parser.add_argument("--proba", action="store_true", help="add each class's probability, as proba_CLASS")
     parser.add_argument(
