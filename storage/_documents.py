@@ -12,7 +12,7 @@ import xxhash
 
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask._version import __version__
-from rvfldl_dask.storage._location import Location, TakenError, new_token, now
+from rvfldl_dask.storage._location import DamagedError, Location, TakenError, new_token, now
 
 Document = dict[str, Any]
 
@@ -26,8 +26,8 @@ def digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, separators=(",", ":")).encode())
 
 
-def damaged(place: object, reason: str = "it does not match its checksum") -> StorageError:
-    return StorageError(f"{place} is damaged: {reason}")
+def damaged(place: object, reason: str = "it does not match its checksum") -> DamagedError:
+    return DamagedError(f"{place} is damaged: {reason}")
 
 
 def encode(kind: str, content: Document) -> bytes:

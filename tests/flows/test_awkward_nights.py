@@ -92,8 +92,8 @@ def flip_a_bit(file):
 
 @pytest.mark.parametrize(
     ("pattern", "harm"),
-    [("sums-*", flip_a_bit), ("sums-*", Path.unlink), ("model-*", flip_a_bit)],
-    ids=["sums", "no sums", "model"],
+    [("sums-*", flip_a_bit), ("sums-*", Path.unlink), ("model-*", flip_a_bit), ("model.json", flip_a_bit)],
+    ids=["sums", "no sums", "model", "index"],
 )
 def test_a_damaged_current_version_is_named_and_replaced(trained, pattern, harm):
     (file,) = trained.folder.glob(f"models/versions/*/{pattern}")
@@ -110,7 +110,7 @@ def test_a_damaged_current_version_is_named_and_replaced(trained, pattern, harm)
     assert (outcome.action, outcome.current, outcome.warnings) == ("update", 3, [])
 
 
-@pytest.mark.parametrize("harm", [Path.unlink])
+@pytest.mark.parametrize("harm", [Path.unlink, flip_a_bit])
 def test_a_damaged_record_stops_no_update(trained, harm):
     harm(*trained.folder.glob("models/versions/*/record.json"))
     trained.arrive("day2", slice(900, 1300))
