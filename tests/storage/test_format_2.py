@@ -4,10 +4,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from stored_data import contents
 
+from rvfldl_dask import load_model
 from rvfldl_dask.storage import Store, write_blocks
 from rvfldl_dask.storage._columns import category_keys
 
@@ -59,3 +61,16 @@ def test_a_shard_with_a_padded_chunk():
     X, y = contents(store)
     assert_array_equal(X, np.arange(38, dtype="u1").reshape(19, 2), strict=True)
     assert (y.tolist(), store.image_shape) == ([0, 1] * 9 + [0], (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("table", "label"), ("frozen", "amount"), ("network", "amount"), ("graph", "few")]
+)
+def test_a_model_answers_and_learns_as_it_did(name, target):
+    """The models were fitted on the first 100 rows. The frozen one keeps its cells' sums in place of rows."""
+    rows, answers = pd.read_csv(FILES / "models" / "rows.csv"), np.load(FILES / "models" / "answers.npz")
+    X, model = rows[["size", "town", "share"]], load_model(FILES / "models" / name)
+    answer = getattr(model, "predict_proba", model.predict)
+    assert_allclose(answer(X), answers[name], atol=1e-6)
+    model.partial_fit(X[100:], rows[target][100:])
+    assert_allclose(answer(X), answers[f"{name} updated"], atol=1e-4)
