@@ -9,7 +9,7 @@ from common import load, parser, print_table
 SETTINGS = {
     "preset": ((), 0.79),
     "wider": (
-        ("--set=n_patch_atoms=512", "--set=pool_grid=4", "--set=n_hidden=0", "--set=keep_sums=false"),
+        ("--set=n_patch_atoms=896", "--set=pool_grid=3", "--set=n_hidden=0", "--set=keep_sums=false"),
         0.83,
     ),
 }

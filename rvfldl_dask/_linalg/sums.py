@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -198,7 +198,9 @@ class FoldSums:
 
 def _add(parts: Iterable[Sums | None]) -> Sums | None:
     present = [part for part in parts if part is not None]
-    return sum(present[1:], present[0]) if present else None
+    if len(present) < 2:
+        return present[0] if present else None
+    return reduce(add_in_place, present[2:], present[0] + present[1])
 
 
 class BlockSummer:

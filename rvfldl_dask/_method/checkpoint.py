@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -35,7 +36,7 @@ class Saved:
 class _Files:
     """One save's files, a file for each piece of the sums."""
 
-    url: str
+    checkpoint: Checkpoint
     key: str
     saved: Saved
 
@@ -43,12 +44,12 @@ class _Files:
         for piece, name in zip(pieces, names, strict=True):
             arrays: dict[str, Array] = {}
             meta = {"token": self.saved.token, "sums": flatten(piece, arrays)}
-            Checkpoint(self.url).save(f"{self.key}-{self.saved.slot}-{name}", meta, arrays)
+            self.checkpoint.save(f"{self.key}-{self.saved.slot}-{name}", meta, arrays)
 
     def read(self, names: Sequence[str]) -> tuple[Any, ...]:
         pieces = []
         for name in names:
-            found = Checkpoint(self.url).load(f"{self.key}-{self.saved.slot}-{name}")
+            found = self.checkpoint.load(f"{self.key}-{self.saved.slot}-{name}")
             if found is None or found[0]["token"] != self.saved.token:
                 raise StorageError("a file of the checkpoint is missing or damaged; run the command again")
             pieces.append(rebuild(found[0]["sums"], found[1]))
@@ -59,9 +60,8 @@ def _is_here(held: Persisted) -> bool:
     return isinstance(held.value, tuple)
 
 
-def _can_share(url: str, token: str, number: int) -> bool:
+def _can_share(checkpoint: Checkpoint, token: str, number: int) -> bool:
     """Whether this worker sees the file that the driver has just written, and can write beside it."""
-    checkpoint = Checkpoint(url)
     if (found := checkpoint.load("probe")) is None or found[0]["token"] != token:
         return False
     checkpoint.save(f"probe-{number}", found[0], {})
@@ -76,7 +76,7 @@ class SumsCheckpoint:
     """
 
     def __init__(self, url: str, *job_description: object) -> None:
-        self._url, self._checkpoint = url if "://" in url else os.path.abspath(url), Checkpoint(url)  # noqa: PTH100
+        self._checkpoint = Checkpoint(url)
         self._key = hashlib.sha256(repr(job_description).encode()).hexdigest()[:32]
         self._slot = 0
 
@@ -86,7 +86,7 @@ class SumsCheckpoint:
         """The last complete save of these pieces, if there is one."""
         if (found := self._checkpoint.load(self._key)) is None:
             return None
-        files = _Files(self._url, self._key, Saved(**found[0]))
+        files = _Files(self._checkpoint, self._key, Saved(**found[0]))
         self._slot = 1 - files.saved.slot
         try:
             if self._is_shared(places, executor):
@@ -102,7 +102,7 @@ class SumsCheckpoint:
         executor: Executor,
     ) -> list[Persisted] | None:  # fmt: skip
         """Return the sums as the workers read them back, if they can: a lost one is then read again."""
-        files = _Files(self._url, self._key, Saved(cut, done, self._slot, uuid.uuid4().hex))
+        files = _Files(self._checkpoint, self._key, Saved(cut, done, self._slot, uuid.uuid4().hex))
         places, pairs, read_back = [own.place or 0 for own in held], list(zip(held, names, strict=True)), None
         if not self._is_shared(places, executor):
             for own, pieces in pairs:
@@ -144,11 +144,8 @@ class SumsCheckpoint:
         if executor.workers.in_process:
             return False
         self._checkpoint.save("probe", {"token": (token := uuid.uuid4().hex)}, {})
-        return all(
-            executor.run(
-                [job("find-checkpoint", _can_share, self._url, token, at, place=at) for at in set(places)]
-            )
-        )
+        probe = partial(_can_share, self._checkpoint, token)
+        return all(executor.run([job("find-checkpoint", probe, at, place=at) for at in set(places)]))
 
 
 class SaveClock:

@@ -150,7 +150,7 @@ class Sampling:
     def _n_tasks(self, workers: Workers) -> int:
         n, d = self.source.n_samples, self.source.n_features
         count = len(partition_edges(n, d, workers.all_threads, _SAMPLED_PARTITION_ROWS)) - 1
-        return count if self.source.store is None else min(count, -(-n // block_rows(d)))
+        return count if self.source.store is None else min(count, -(-n // block_rows(d)) or 1)
 
     def worker_bytes(self, workers: Workers) -> float:
         """A task gathers up to twice the sample and a block, and copies them as it thins them out."""

@@ -173,7 +173,7 @@ class GramPass:
         self._bands = cut_bands(len(specs), self._width, layout.together, layout.tile_workers)
         self._names = [band.names for band in self._bands]
         self._cut: Sequence[int] = (layout.shares, layout.threads)
-        self._done = 0
+        self._done, self._planned_for = 0, training.executor.workers.count
         self._held: list[dict[int, Persisted]] = [{} for _ in self._bands]  # by band, and then by share
 
     def run(self, earlier: Sequence[FoldSums] = (), most_shares: int = 0) -> list[MemberSums]:
@@ -190,7 +190,7 @@ class GramPass:
                 )
             clock, per_share = SaveClock(), 1
             while self._done < len(partitions):
-                start, shares = time.monotonic(), self._shares(max(layout.shares, most_shares))
+                start, shares = time.monotonic(), self._shares(most_shares)
                 self._sum(partitions[self._done :][: per_share * shares], shares, len(partitions))
                 per_share = max(1, int(per_share * clock.interval / max(time.monotonic() - start, 1e-3)))
                 # After the last stage too, if the pass was long: the solves may yet be interrupted.
@@ -210,8 +210,10 @@ class GramPass:
         return by_member(self._bands, held, self._width, self._executor)
 
     def _shares(self, most: int) -> int:
+        """The layout's, as far as there are workers; more only on a cluster that has outgrown the plan."""
         workers = self._executor.workers
-        return max(1, min(most, (workers.count - workers.absent) // len(self._bands)))
+        wanted = max(self._layout.shares, most * (workers.count > self._planned_for))
+        return max(1, min(wanted, (workers.count - workers.absent) // len(self._bands)))
 
     def _place(self, band: int, share: int = 0) -> int:
         return (band + share * len(self._bands)) % self._executor.workers.count

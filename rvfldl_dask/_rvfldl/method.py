@@ -139,9 +139,8 @@ class RVFLDL(Method):
         costs, workers = self._costs(training, state), training.executor.workers
         layout = choose_layout(costs, workers)
         # Workers may join a long pass, so it also learns how many it could use.
-        most_shares = choose_layout(costs, replace(workers, count=_MANY_WORKERS)).shares * (
-            not layout.tile_workers
-        )
+        can_grow = not (workers.in_process or layout.tile_workers)
+        most_shares = choose_layout(costs, replace(workers, count=_MANY_WORKERS)).shares if can_grow else 0
         with training.stage("sum"):
             specs, checkpoint = self._gram_specs(training, state), self._checkpoint(training, state)
             sums = GramPass(training, specs, layout, checkpoint).run(state.sums, most_shares)

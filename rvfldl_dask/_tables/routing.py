@@ -140,7 +140,8 @@ class CellPass:
                     [*chain(*totals)], names, cut, n_done, executor
                 ):
                     totals = self._by_run(safe)
-                elif n_done < len(partitions):  # the driver's copy, which no worker can lose
+                elif n_done < len(partitions) and not executor.workers.in_process:
+                    # The driver's copy, which no worker can lose.
                     totals = self._shared(fetched(totals, executor))
                 del safe
                 clock.note_save()
