@@ -164,7 +164,7 @@ def test_the_left_out_error_is_that_of_refitting_without_each_row(digits_split):
     targets = np.eye(10)[y] - np.eye(10)[y].mean(axis=0)
     ridge = KernelRidge(0.003, kernel="rbf", gamma=rules._TRIAL_GAMMA / X.var(axis=0).sum())
     guesses = [ridge.fit(np.delete(X, i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0] for i in range(30)]
-    assert rules._left_out_error(X, y, 0.003) == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
+    assert rules._left_out_error(X, y, 0.003).error == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
 
 
 def test_blank_images_give_zero_codes():
@@ -212,12 +212,17 @@ def test_a_mirrored_code_is_the_mean_of_both_images_codes(shape, size):
     assert_allclose(replace(plain, mirror=True).encode(X), (plain.encode(X) + plain.encode(flipped)) / 2)
 
 
-def test_validation_mirrors_only_where_a_mirror_image_is_of_the_same_class(digits_split):
+def test_validation_mirrors_only_where_that_mends_many_mistakes(digits_split):
     X, y = digits_split[0][:300], digits_split[2][:300]
-    images = X.reshape(-1, 8, 8).copy()
-    images[::2] = images[::2, :, ::-1]
     assert not draw(X, (8, 8), y).mirror
-    assert draw(images.reshape(-1, 64), (8, 8), y).mirror
+    # A few noisy views of each of 40 things, which may face either way.
+    rng, y = np.random.default_rng(0), np.arange(160) % 40
+    things = ndimage.gaussian_filter(rng.standard_normal((40, 12, 12)), (0, 1, 1))
+    images = things[y] + 0.15 * rng.standard_normal((160, 12, 12))
+    assert not draw(images.reshape(160, -1), (12, 12), y).mirror
+    flipped = rng.random(160) < 0.5
+    images[flipped] = images[flipped, :, ::-1]
+    assert draw(images.reshape(160, -1), (12, 12), y).mirror
 
 
 def test_the_code_is_widened_only_for_many_rows_that_are_fitted_badly():

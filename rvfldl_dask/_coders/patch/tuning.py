@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
@@ -29,6 +29,8 @@ _TRIAL_GAMMA = 0.5
 _TRIAL_PENALTIES = (0.003, 0.3)  # for classes that lie apart, and for those that overlap, as in photographs
 # A change must win by this share of the error, so that noise does not move the settings.
 _MARGIN = 0.005
+# Mirroring throws away what tells left from right. With few mistakes, a trial cannot show that this is safe.
+_MISTAKES_TO_MIRROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ def image_dimensions(image_shape: Sequence[int], n_features: int) -> tuple[int, 
 def widest_code(n_rows: int, error: float = 1.0) -> int:
     """The code's length for n_patch_atoms="auto". Width pays where many rows are still fitted badly."""
     return int(np.clip(n_rows * error / _ERROR_PER_ENTRY // 1024 * 1024, CODE_LENGTH, _LONGEST_CODE))
+
+
+class _LeftOut(NamedTuple):
+    """The mean squared error of rows that are left out one by one, and the share that is misclassified."""
+
+    error: float
+    mistakes: float
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class _TrialImages:
         is_safe = 1e-30 < self.spread < 1e30 and abs(self.centre) < 1e3 * self.spread
         return coder.encode(rows.astype(np.float32) if is_safe else rows)
 
-    def errors(self, penalties: Sequence[float], *codes: Array) -> list[float]:
+    def errors(self, penalties: Sequence[float], *codes: Array) -> list[_LeftOut]:
         assert self.labels is not None
         return [_left_out_error(np.concatenate(codes), self.labels, penalty) for penalty in penalties]
 
@@ -121,9 +130,9 @@ def draw_patch_coder(
     settings, trials = _plan(shape, patch_size, patch_threshold, pool_grid, mirror)
     how = (Persisted(sample, "trial-images"), shape, pool_grid != "auto", int(rng.integers(2**63)))
     [images] = executor.persist([job("prepare-trial-images", _trial_images, *how, place=0)])
-    n_parts, lowest = min(executor.workers.threads, len(sample) // _FEWEST_CODED + 1), 0.0
+    n_parts, lowest = min(executor.workers.threads, len(sample) // _FEWEST_CODED + 1), _LeftOut(0, 0)
 
-    def errors(change: dict[str, Any], *penalties: float) -> list[float]:
+    def errors(change: dict[str, Any], *penalties: float) -> list[_LeftOut]:
         tags = tuple(f"{name} {value}" for name, value in change.items())
         on_images = partial(job, tags=tags, place=0)
         tried = (replace(settings, **change), "auto", _TRIAL_CODE_LENGTH)
@@ -140,10 +149,12 @@ def draw_patch_coder(
         lowest, penalty = min(zip(errors({}, *_TRIAL_PENALTIES), _TRIAL_PENALTIES, strict=True))
         for alternatives in trials:
             for change in alternatives:
-                if (found := errors(change, penalty)[0]) < lowest * (1 - _MARGIN):
+                if "mirror" in change and lowest.mistakes < _MISTAKES_TO_MIRROR:
+                    continue
+                if (found := errors(change, penalty)[0]).error < lowest.error * (1 - _MARGIN):
                     settings, lowest = replace(settings, **change), found
                     break
-    final = (settings, n_patch_atoms, widest_code(n_rows, min(lowest, 1.0)))
+    final = (settings, n_patch_atoms, widest_code(n_rows, min(lowest.error, 1.0)))
     return executor.run([job("draw-patch-atoms", _TrialImages.draw, images, *final, place=0)])[0]
 
 
@@ -219,13 +230,13 @@ def trial_rows(sample: Block) -> Block:
     return sample[rows[:count]]
 
 
-def _left_out_error(codes: Array, labels: Array, penalty: float) -> float:
-    """The leave-one-out squared error of rbf kernel ridge regression from codes to one-hot labels."""
+def _left_out_error(codes: Array, labels: Array, penalty: float) -> _LeftOut:
+    """The leave-one-out errors of rbf kernel ridge regression from codes to one-hot labels."""
     codes = codes - codes.mean(axis=0)
     products = codes @ codes.T
     lengths = products.diagonal().copy()
     if not lengths.mean() > 1e-10:
-        return math.inf
+        return _LeftOut(math.inf, 1.0)
     kernel = np.exp((2 * products - lengths - lengths[:, None]) * (_TRIAL_GAMMA / lengths.mean()))
     kernel = kernel.astype(np.float64)
     kernel.flat[:: len(kernel) + 1] += penalty
@@ -234,4 +245,5 @@ def _left_out_error(codes: Array, labels: Array, penalty: float) -> float:
     # Row i's residual when it is left out is (K^-1 H)_i / (K^-1)_ii.
     root, _ = lapack.dtrtri(cholesky(kernel.T, lower=True, overwrite_a=True), lower=True, overwrite_c=True)
     residuals = root.T @ (root @ targets) / np.einsum("ij,ij->j", root, root)[:, None]
-    return float(np.mean(np.sum(residuals**2, axis=1)))
+    is_wrong = (targets - residuals).argmax(axis=1) != targets.argmax(axis=1)
+    return _LeftOut(float(np.mean(np.sum(residuals**2, axis=1))), float(is_wrong.mean()))
