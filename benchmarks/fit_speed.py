@@ -1,5 +1,9 @@
 """`fit` on MNIST against scikit-learn's Nystroem + RidgeClassifier, and against hpelm. Both get float32."""
 
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
 import numpy as np
 from commands import HEADER, compare
 from common import Data, load, parser, print_table, timed
@@ -40,7 +44,11 @@ def against_nystroem(mnist: Data) -> list[list[str]]:
 
 
 def against_hpelm(mnist: Data) -> list[list[str]]:
-    import hpelm
+    # hpelm imports PyTables as `tables`, which the benchmark of that name would hide.
+    with patch(
+        "sys.path", [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
+    ):
+        import hpelm
 
     np.random.seed(0)
     peer = hpelm.ELM(784, 10, classification="c", precision="single")
