@@ -288,10 +288,10 @@ def _mark_root_tasks(graph: Graph, already_sent: Container[Any] = ()) -> None:
     uses = Counter(key for task in graph.tasks.values() for key in getattr(task, "dependencies", ()))
 
     def cheap_to_move(key: Any) -> bool:
-        """A result that is persisted or has a place may be large, so jobs run where it is."""
+        """A persisted result may be large, so jobs run where it is."""
         if key not in graph.tasks:
             return key in already_sent
-        return (uses[key] > 1 and key not in graph.places) or isinstance(graph.tasks[key], DataNode)
+        return uses[key] > 1 or isinstance(graph.tasks[key], DataNode)
 
     for key in graph.job_keys - graph.places.keys():
         if all(map(cheap_to_move, graph.tasks[key].dependencies)):

@@ -106,7 +106,7 @@ class Costs:
             joined = self.sizes.n_members * self.sums_bytes(tiled=True) * self.settings.keep_sums + outputs
             return resident + scoring + max(solving, joined * workers.in_process)
         n_searched = min(k, math.ceil(500 * k / max(self.n_held_out, 1)))
-        searching = n_searched * width * (10 * width + 32 * n_outputs) + (4 + self.item) * width**2
+        searching: float = n_searched * width * (10 * width + 32 * n_outputs) + (4 + self.item) * width**2
         searching += min(self.n_held_out, 2500) * (self.item * width + 24 * n_outputs)
         solving = 12 * width**2 + width * (24 * n_outputs + (8 + 2 * self.item) * self.n_decoded)
         n_members = math.ceil(self.n_bands(layout) / workers.count) * layout.together

@@ -63,7 +63,10 @@ def draw_map(
         larger_eta = smoothing_eta(distinct.hashes[: distinct.size])
         coder, eta, gamma = _tune_nodes(tuning, coder, fitting, gamma, larger_eta)
     coding = Coding(scaler, coder, dtype, settings.coder.is_cheap, executor)
-    codes = coding.job("code-tuning-rows", tuning.rows.X if rbf else tuning.rows.X[-512:])
+    # Apart from the landmarks: an idle worker would take whichever job waited, and send its codes back.
+    [codes] = executor.persist(
+        [coding.job("code-tuning-rows", tuning.rows.X if rbf else tuning.rows.X[-512:])]
+    )
 
     nodes: Any = [None] * sizes.n_members
     if rbf:

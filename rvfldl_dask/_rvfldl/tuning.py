@@ -38,7 +38,7 @@ def _stack(*parts: Array) -> Array:
 
 @dataclass(frozen=True)
 class Coding:
-    """Codes sampled rows on the first worker, so that no code crosses the network.
+    """Codes sampled rows on the one worker at `place`, so that no code crosses the network.
 
     A cheap coder's products use BLAS's threads; any other gets a task for each thread.
     """
@@ -48,6 +48,7 @@ class Coding:
     dtype: str
     is_cheap: bool
     executor: Executor
+    place: int = 0
 
     @cached_property
     def shared(self) -> Persisted:
@@ -57,9 +58,10 @@ class Coding:
         n_parts = 1 if self.is_cheap else min(self.executor.workers.threads, len(X))
         how = (self.scaler, self.shared, self.dtype, embed)
         parts = [
-            job(name, _encode, Persisted(own, "sample"), *how, place=0) for own in np.array_split(X, n_parts)
+            job(name, _encode, Persisted(own, "sample"), *how, place=self.place)
+            for own in np.array_split(X, n_parts)
         ]
-        return job("join-codes", _stack, *parts, place=0) if parts[1:] else parts[0]
+        return job("join-codes", _stack, *parts, place=self.place) if parts[1:] else parts[0]
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,10 @@ class TuningSample:
         n_centres = min(_CENTRES, self.sizes.n_hidden, int(_TRAINING_SHARE * len(self.rows)))
         problem = self.problem(scaler)
         shared, jobs = Persisted(problem, "tuning-targets"), []
-        for coder in coders:
-            coding = Coding(scaler, coder, dtype, self.settings.coder.is_cheap, executor)
+        for place, coder in enumerate(coders):
+            coding = Coding(scaler, coder, dtype, self.settings.coder.is_cheap, executor, place)
             args = (shared, coding.shared, coding.job("code-tuning-rows", self.rows.X), n_centres, gamma)
-            jobs.append(job("try-eta" if coders[1:] else "try-gamma", _try_coder, *args, place=0))
+            jobs.append(job("try-eta" if coders[1:] else "try-gamma", _try_coder, *args, place=place))
         trials = executor.run(jobs)
         best = first_best([loss for loss, _ in trials], _TIE)
         # More centres lie closer together, and do best with somewhat sharper nodes.

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from rvfldl_dask._execution.jobs import Executor, Job, Persisted, add_all, job, tree_sum
+from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job, tree_sum
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.cell_sums import CellSums, RunCells
 from rvfldl_dask._tables.cells import Cells, grow_cells
@@ -136,20 +136,19 @@ def _solve(
     jobs = []
     for number, (run, groups) in enumerate(zip(runs, eliminations, strict=True), 1):
         tags = (f"run {number}",)
-        # An idle worker may have taken a group from its place. So the jobs that read a group's large result
-        # have no place, and no input that lies elsewhere: Dask then runs them where that result is.
-        by_place = {place: list(own) for place, own in groupby(groups, lambda own: own.place)}
-        add = partial(tree_sum, "add-schur-complements", tags=tags, fan_in=4)
-        shares = [
-            add([job("take-schur-complement", shared_part, own, tags=own.tags) for own in near])
-            for near in by_place.values()
+        complements = [
+            job("take-schur-complement", shared_part, own, tags=own.tags, place=own.place) for own in groups
         ]
-        home = groups[0].place
-        system = job("add-schur-complements", add_all, *shares, tags=tags, place=home)
-        solution = job("solve-shared-nodes", _solve_shared, run, system, penalty, tags=tags, place=home)
-        sent = {at: job("send-shared-solution", add_all, solution, tags=tags, place=at) for at in by_place}
-        parts = [job("substitute-back", substitute, own, sent[own.place], tags=own.tags) for own in groups]
-        jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags, place=home))
+        add = partial(tree_sum, "add-schur-complements", tags=tags, fan_in=4)
+        system = add([add(list(own)) for _, own in groupby(complements, lambda own: own.place)])
+        solution = job(
+            "solve-shared-nodes", _solve_shared, run, system, penalty, tags=tags, place=system.place
+        )
+        parts = [
+            job("substitute-back", substitute, own, solution, tags=own.tags, place=own.place)
+            for own in groups
+        ]
+        jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags, place=system.place))
     n_nodes, n_groups = len(runs[0].value.cells.members), len(eliminations[0])
     step = max(NODES_AT_ONCE // n_nodes, -(-executor.threads // n_groups))
     batches = (jobs[start : start + step] for start in range(0, len(jobs), step))
