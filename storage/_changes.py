@@ -83,11 +83,9 @@ class Draft:
 
     def __init__(self, latest: Manifest | None, layout: Layout, most_classes: int) -> None:
         self._base = latest.open_to(layout) if latest else Manifest(layout)
-        self._layout, self._batches, self._most_classes = (
-            self._base.layout,
-            [*self._base.batches],
-            most_classes,
-        )
+        self._layout = self._base.layout
+        self._batches = [*self._base.batches]
+        self._most_classes = most_classes
         self._classes = self._base.classes
         self._spellings = {bare_text(text): text for text in sorted(self._classes)}
 

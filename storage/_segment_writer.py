@@ -73,11 +73,9 @@ class _OpenSegment:
 
     def __init__(self, store: Location, path: str, first: _Chunk, files: ExitStack) -> None:
         self._store, self._path, self._files = store, path, files
-        self._form, self._dtype, (self._chunk_rows, self._n_features) = (
-            first.form,
-            first.X.dtype,
-            first.X.shape,
-        )
+        self._form = first.form
+        self._dtype = first.X.dtype
+        (self._chunk_rows, self._n_features) = first.X.shape
         self._n_samples = 0
         self._writers: dict[str, Callable[[Any], object]] = {}
         self._offsets: dict[str, list[int]] = {}

@@ -136,7 +136,8 @@ def _stated_cluster(args: argparse.Namespace) -> "Executor | None":
     from dask.utils import parse_bytes
 
     from rvfldl_dask._execution.jobs import Workers
-    from rvfldl_dask._execution.local import StatedCluster, machine_memory
+    from rvfldl_dask._execution.limits import machine_memory
+    from rvfldl_dask._execution.local import StatedCluster
 
     options = cluster_options(args)
     if options.scheduler and args.threads:
@@ -174,10 +175,8 @@ def _update(args: argparse.Namespace) -> None:
 
     model, store = read_model(args.model), Store.open(args.store)
     require_updatable(model, store)
-    plan, spec = (
-        plan_update(model, store),
-        model.spec.with_params(decay=model.spec.decay if args.decay is None else args.decay),
-    )
+    plan = plan_update(model, store)
+    spec = model.spec.with_params(decay=model.spec.decay if args.decay is None else args.decay)
     logger.info("Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none")
     _produce(args, "update", args.new_model, Source.of_store(store), partial(update, model, spec))
 

@@ -95,10 +95,8 @@ class ColumnEncoder:
         start += len(self.gappy) + 6 * len(self.times)
         for column, levels, buckets in zip(self.categories, self.levels, self.buckets, strict=True):
             best = encoded[:, start : start + len(levels) + buckets].argmax(axis=1)
-            X[:, column], start = (
-                np.append(levels, np.nan)[np.minimum(best, len(levels))],
-                start + len(levels) + buckets,
-            )
+            X[:, column] = np.append(levels, np.nan)[np.minimum(best, len(levels))]
+            start = start + len(levels) + buckets
         return X
 
 

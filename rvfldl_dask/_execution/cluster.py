@@ -21,7 +21,7 @@ from rvfldl_dask._execution.checks import check_scheduler, check_workers
 from rvfldl_dask._execution.dask_hooks import disable_message_logs, mark_as_root
 from rvfldl_dask._execution.graph import Graph, build_graph
 from rvfldl_dask._execution.jobs import Job, Persisted, Workers
-from rvfldl_dask._execution.local import machine_memory
+from rvfldl_dask._execution.limits import machine_memory
 from rvfldl_dask._execution.on_worker import PROGRESS_TOPIC, Requirements, TaskSettings, WorkerTask
 from rvfldl_dask._execution.options import DEFAULT_TIMEOUT
 from rvfldl_dask._execution.progress import Progress, no_progress

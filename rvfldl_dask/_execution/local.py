@@ -2,27 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-import psutil
 from dask.local import get_async, get_sync
 
 from rvfldl_dask._execution.blas import available_threads, single_threaded_blas
 from rvfldl_dask._execution.graph import build_graph
 from rvfldl_dask._execution.jobs import Job, Persisted, Workers
+from rvfldl_dask._execution.limits import machine_memory
 from rvfldl_dask._execution.progress import Progress, no_progress
-
-
-def machine_memory() -> int:
-    """Bytes of memory on this machine, or the container's limit if that is lower."""
-    limits = [psutil.virtual_memory().total]
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
 
 
 class LocalExecutor:

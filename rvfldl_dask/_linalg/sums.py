@@ -108,10 +108,8 @@ class Sums:
     def of(cls, codes: Any, rows: Array, weights: Array) -> "Sums":
         """The sums of dense or sparse codes of `rows`, with H a column of ones for their `mean`."""
         roots = sparse.diags_array(np.sqrt(weights))
-        codes, rows = (
-            roots @ codes.astype(np.float64, copy=False),
-            roots @ rows.astype(np.float64, copy=False),
-        )
+        codes = roots @ codes.astype(np.float64, copy=False)
+        rows = roots @ rows.astype(np.float64, copy=False)
         gram = codes.T @ codes
         packed = pack(gram.toarray() if sparse.issparse(gram) else gram)
         energy, total = np.einsum("ij,ij->j", rows, rows), codes.T @ np.sqrt(weights)[:, None]

@@ -8,7 +8,7 @@ from rvfldl_dask._data.partitions import partition_edges
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Workers
-from rvfldl_dask._execution.local import machine_memory
+from rvfldl_dask._execution.limits import machine_memory
 
 USABLE = 0.85  # of a memory limit; Dask pauses a worker at about this level
 # Round figures that turn work and traffic into time: float32 products on one core, and a 10 Gbit/s link.
@@ -95,10 +95,8 @@ class Plan:
     def describe(self, executor: Executor) -> Iterator[str]:
         """Line by line. A job that cannot fit ends in the refusal."""
         workers = executor.workers
-        found, result = (
-            self.schedule(workers),
-            (self.sums_bytes + self.model_bytes) * (not workers.in_process),
-        )
+        found = self.schedule(workers)
+        result = (self.sums_bytes + self.model_bytes) * (not workers.in_process)
         yield f"model:   {self.model}"
         yield f"work:    {self.work}"
         yield (

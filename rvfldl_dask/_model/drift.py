@@ -129,10 +129,8 @@ class Profile:
         """How the counted rows differ from the training rows, if they do."""
         found = []
         if self.columns is not None and counts.columns.any():
-            shifts, names = (
-                self.columns.shifts(counts.columns),
-                schema.feature_names or range(schema.n_features),
-            )
+            shifts = self.columns.shifts(counts.columns)
+            names = schema.feature_names or range(schema.n_features)
             moved = [
                 names[at]
                 for at in np.argsort(-shifts)

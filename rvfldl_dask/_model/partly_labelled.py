@@ -111,10 +111,8 @@ class PartlyLabelled(Method):
                 scaler, coder = state.feature_map.scaler, state.feature_map.coder
             else:
                 encoder = fit_encoder(source.schema, drawn, source.category_names)
-                scaler, coder = (
-                    fit_scaler("centred" if on_images else "standard", X[:3000], None, encoder),
-                    None,
-                )
+                scaler = fit_scaler("centred" if on_images else "standard", X[:3000], None, encoder)
+                coder = None
             [anchors] = executor.run(
                 [job("draw-anchors", draw_anchors, Persisted(X, "sample"), scaler, coder, seed)]
             )
@@ -152,11 +150,9 @@ class PartlyLabelled(Method):
 
     def _better(self, training: Training, trained: Trained, state: GraphState) -> Trained:
         assert state.sample is not None
-        task, rows, n_unlabelled = (
-            training.task,
-            state.sample.balanced(_JUDGING_ROWS).rows,
-            state.sums.n_unlabelled,
-        )
+        task = training.task
+        rows = state.sample.balanced(_JUDGING_ROWS).rows
+        n_unlabelled = state.sums.n_unlabelled
         trained = replace(trained, state=trained.state and replace(state, supervised=trained.state))
         trained = replace(trained, facts=replace(trained.facts, n_unlabelled=n_unlabelled))
         if not n_unlabelled:
@@ -176,10 +172,8 @@ class PartlyLabelled(Method):
         )
         if not helps:
             return trained
-        predictor, facts = (
-            GraphClassifier(state.anchors, weights, trained.predictor),
-            replace(trained.facts, uses_graph=True),
-        )
+        predictor = GraphClassifier(state.anchors, weights, trained.predictor)
+        facts = replace(trained.facts, uses_graph=True)
         return Trained(predictor, task.calibrated(scored), facts, scored, trained.state)
 
     def why_not_updatable(self) -> str | None:

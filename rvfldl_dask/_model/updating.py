@@ -87,10 +87,8 @@ def update(
         )
         return _with_origins(model, (*model.record.origins, _origin(source, model, record, ())))
     require_updatable(model, store)
-    plan, whole = (
-        plan_update(model, store),
-        replace(Source.of_store(store, origin.validation_fraction), classes=source.classes),
-    )
+    plan = plan_update(model, store)
+    whole = replace(Source.of_store(store, origin.validation_fraction), classes=source.classes)
     if (plan.retrain_reason or plan.withdrawn) and (record.other_rows or record.origins[1:]):
         raise InputError(
             "the model cannot be updated exactly: its rows must be summed again, and some of them came from "

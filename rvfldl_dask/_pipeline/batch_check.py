@@ -28,10 +28,8 @@ def check_batches(
     """Judge the batches by the current model; without one for this store, by each other."""
     if current is None or not current.record.learned(store) or is_superseded(current, store):
         return _without_model(numbers, store, settings, executor)
-    model, usual = (
-        current.model,
-        Usual(current.validation, current.record.facts.held_out, current.record.skill),
-    )
+    model = current.model
+    usual = Usual(current.validation, current.record.facts.held_out, current.record.skill)
     found = _scores(numbers, store, model, executor)
     return {number: model.task.judge_batch(found[number], usual, settings) for number in numbers}
 

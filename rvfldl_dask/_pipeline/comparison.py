@@ -62,10 +62,8 @@ def compare_on_split(
             )
     if shared.n_samples and (new := model.evaluate(shared, executor)).n_samples:
         return _against(current, model, new, shared, executor)
-    new, obstacle = (
-        model.evaluate(rows, executor),
-        "no reserved row is new to both models" if current else None,
-    )
+    new = model.evaluate(rows, executor)
+    obstacle = "no reserved row is new to both models" if current else None
     return Comparison(new if new.n_samples else None, held_out=model.record.skill, obstacle=obstacle)
 
 

@@ -184,10 +184,8 @@ class TrainingRun:
         )
         outcome.version = next(ours, None) or self._add(model, decision)
         outcome.status = "published" if decision.passed else "refused"
-        outcome.current, outcome.held_out_accuracy = (
-            self._registry.current(),
-            _held_out_accuracy(model.spec, model.record),
-        )
+        outcome.current = self._registry.current()
+        outcome.held_out_accuracy = _held_out_accuracy(model.spec, model.record)
         Checkpoint(self._checkpoint).clear()
         if self.config.model.keep is not None:
             outcome.pruned += self._registry.prune(self.config.model.keep)

@@ -28,10 +28,8 @@ class Costs:
         self.source, self.settings, self.sizes, self.dtype = source, settings, sizes, dtype
         self.n_earlier, self.n_rows = n_earlier, source.n_samples * settings.augmentation.n_copies
         self.width, self.item = sizes.width + settings.fit_intercept, np.dtype(dtype).itemsize
-        self.n_decoded, self.n_tiles = (
-            source.n_features * settings.fit_dictionary,
-            len(cut_columns(self.width)),
-        )
+        self.n_decoded = source.n_features * settings.fit_dictionary
+        self.n_tiles = len(cut_columns(self.width))
         self.sampling, k = Sampling(source, sample_size(settings, source)), settings.n_folds
         in_folds = max(min(self.sampling.size, source.n_samples) - sizes.n_landmarks, 0) / (1 if k > 1 else 5)
         self.n_held_out = min(held_out_size(source), in_folds)
@@ -115,12 +113,10 @@ class Costs:
 
     def drawing_bytes(self, threads: int) -> float:
         """The sample, beside the largest of the trials, the coder's fitting and the choice of centres."""
-        settings, sizes, d, n_outputs = (
-            self.settings,
-            self.sizes,
-            self.source.n_features,
-            self.source.n_outputs,
-        )
+        settings = self.settings
+        sizes = self.sizes
+        d = self.source.n_features
+        n_outputs = self.source.n_outputs
         n_tuned, n_codes = min(self.source.n_samples, tuning_rows(d)), sizes.n_components
         n_nodes, n_targets = min(sizes.n_hidden, _TRIAL_NODES), min(n_outputs, n_tuned) or min(d, 256)
         trials = threads * n_tuned * (8 * d + 16 * (n_codes + n_nodes) + 24 * n_targets)

@@ -37,10 +37,8 @@ def draw_map(
 ) -> tuple[FeatureMap, tuple[float, ...]]:
     """Return the map, and the reconstruction error after each round of refitting the atoms."""
     sample, distinct, executor = sampled.sample, sampled.sample.distinct(), training.executor
-    landmarks, tuning = (
-        _landmarks(distinct, sizes.n_landmarks, training),
-        _tuning_sample(sampled, training, settings, sizes),
-    )
+    landmarks = _landmarks(distinct, sizes.n_landmarks, training)
+    tuning = _tuning_sample(sampled, training, settings, sizes)
     coder_rng, node_rng = np.random.default_rng(settings.seed).spawn(2)
 
     scaling, gamma = tuning.choose_scaling(executor)

@@ -37,7 +37,7 @@ from rvfldl_dask._rvfldl.settings import (
 from rvfldl_dask._rvfldl.solving import Ensemble, find_penalties, fold_models
 from rvfldl_dask._rvfldl.svc_head import add_svc_head
 from rvfldl_dask._stored import from_values, plain, stored
-from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.base import Predictor, Task
 from rvfldl_dask._version import __version__
 
 _MANY_COPIES = 8
@@ -104,11 +104,9 @@ class RVFLDL(Method):
         return folds.hasher, SampleSize.for_classes(size, source)
 
     def start(self, training: Training, sampled: SampledRows) -> RVFLDLState:
-        settings, d, n_distinct = (
-            self.settings,
-            training.source.n_features,
-            len(np.unique(sampled.sample.hashes)),
-        )
+        settings = self.settings
+        d = training.source.n_features
+        n_distinct = len(np.unique(sampled.sample.hashes))
         wanted = choose_sizes(settings, d)
         # Where a few distinct rows make up all the data, new rows will be copies too: none is held out.
         all_seen = n_distinct <= min(wanted.n_landmarks, wanted.width, sampled.n_rows / _MANY_COPIES)
@@ -151,7 +149,8 @@ class RVFLDL(Method):
         sums = GramPass(training, self._gram_specs(training, state), layout).spread(state.sums)
         return self._solve(training, state, sums, layout)
 
-    def neighbours(self, predictor: Network, facts: RidgeFacts) -> dict[str, list[Any]]:
+    def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
+        assert isinstance(predictor, Network) and isinstance(facts, RidgeFacts)
         settings, svc = self.settings, self.settings.head == "svc"
         coder = settings.coder.neighbours(predictor.coder)
         found = dict(islice(coder.items(), 1), n_hidden=halved_and_doubled(facts.n_hidden)) | coder

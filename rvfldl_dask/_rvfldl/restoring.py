@@ -138,11 +138,9 @@ def fill(model: Network, X: Array) -> Array:
     """Replace the NaNs by the values of a code that is fitted to the rest of their row."""
     out, missing = X.astype(filled_dtype(model, X.dtype)), np.isnan(X)
     damaged = np.flatnonzero(missing.any(axis=1))
-    rows, seen, coder = (
-        model.scaler.apply(np.nan_to_num(X[damaged]), model.dtype),
-        ~missing[damaged],
-        _coder_of(model),
-    )
+    rows = model.scaler.apply(np.nan_to_num(X[damaged]), model.dtype)
+    seen = ~missing[damaged]
+    coder = _coder_of(model)
     # To an inpainter, detail that the atoms cannot predict is noise too.
     levels = replace(coder, noise=None).solve(rows, seen)[1]
     codes, _ = replace(coder, **_INPAINTING).solve(rows, seen, levels)

@@ -57,10 +57,8 @@ def add_svc_head(
     assert network.dictionary is not None
     coder = recoder(network.dictionary, network.head, settings.mu3, settings.first_eta).shortened()
     network, task, executor = replace(network, recoder=coder), training.task, training.executor
-    bare, sample = (
-        replace(network, nodes=(), dictionary=None, head=None),
-        join(held_out.rows)[:_CALIBRATION_ROWS],
-    )
+    bare = replace(network, nodes=(), dictionary=None, head=None)
+    sample = join(held_out.rows)[:_CALIBRATION_ROWS]
     codes = training.source.jobs("recode-rows", _recode_partition, executor, bare, task, settings)
     checks = [job("calibrate-svc", _cross_validate, sample, part, bare, task, settings) for part in range(3)]
     svc, *scored = executor.run(

@@ -151,15 +151,11 @@ class _Problem:
     def ridge_loss(self, features: Array, start: int = -3) -> tuple[float, int]:
         """The held-out loss at the best penalty 10^j, and that j."""
         n, weights = int(_TRAINING_SHARE * len(features)), self.weights
-        shares, targets = (
-            (weights[:n] / weights[:n].sum()).astype(features.dtype),
-            self.targets.astype(features.dtype),
-        )
-        means, features, roots = (
-            shares @ targets[:n],
-            features - shares @ features[:n],
-            np.sqrt(shares)[:, None],
-        )
+        shares = (weights[:n] / weights[:n].sum()).astype(features.dtype)
+        targets = self.targets.astype(features.dtype)
+        means = shares @ targets[:n]
+        features = features - shares @ features[:n]
+        roots = np.sqrt(shares)[:, None]
         seen, held, right = features[:n] * roots, features[n:], (targets[:n] - means) * roots
         if features.shape[1] > n:  # the dual form is smaller
             gram, held = seen @ seen.T, held @ seen.T

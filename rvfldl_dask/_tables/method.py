@@ -132,10 +132,8 @@ class TableMethod(Method):
     ) -> Trained:
         """Add the sources' rows to the state's sums, if it has any, and solve."""
         feature_map, executor = state.feature_map, training.executor
-        frozen, objective = (
-            state.frozen or self._freeze(training, state),
-            Objective(training.task, feature_map.unit_weight),
-        )
+        frozen = state.frozen or self._freeze(training, state)
+        objective = Objective(training.task, feature_map.unit_weight)
         sample = state.sample.cut(feature_map.limits.held_out_rows)
         runs, centres = share_runs(feature_map, frozen.cells), Persisted(frozen.centres, "centres")
         with training.stage("sum"):

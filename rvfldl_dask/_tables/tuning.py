@@ -136,10 +136,8 @@ def _tune_view(
         rng, n_rows = np.random.default_rng(seed), len(points)
         codes = code.encode(points.X, np.float32, training=True)
         targets = points.targets - np.average(points.targets, axis=0, weights=points.weights)
-        rows, chances = (
-            Patch(codes, targets.astype(np.float32), points.weights.astype(np.float32)),
-            _chances(points),
-        )
+        rows = Patch(codes, targets.astype(np.float32), points.weights.astype(np.float32))
+        chances = _chances(points)
         patches = _Patches(rows, rng, chances)
         learner = _learner(code, view.name, n_rows)
         first = learner.first_guess(codes, _FIRST_SHAPES[view.name])

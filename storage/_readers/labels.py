@@ -141,11 +141,9 @@ class LabelPlan:
             absent, wrong = np.isnan(labels).any(axis=1), np.isinf(labels).any(axis=1)
             fault = "the target is infinite"
         elif values.shape[1] > 1:
-            labels, absent, wrong = (
-                (values == 1).argmax(axis=1),
-                np.isnan(values).all(axis=1),
-                ~is_one_hot(values),
-            )
+            labels = (values == 1).argmax(axis=1)
+            absent = np.isnan(values).all(axis=1)
+            wrong = ~is_one_hot(values)
             labels = labels if self.names is None else from_texts(list(self.names))[labels]
             fault = (
                 "the labels have several columns, but are not one-hot (for targets, give --task regression)"

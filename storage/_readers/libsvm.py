@@ -80,11 +80,9 @@ class _LibsvmPart:
                 count += len(runs[-1][1])
             if not runs:
                 continue
-            X, y, places = (
-                csr_array(vstack([X for X, _ in runs])),
-                np.concatenate([y for _, y in runs]),
-                list(lines),
-            )
+            X = csr_array(vstack([X for X, _ in runs]))
+            y = np.concatenate([y for _, y in runs])
+            places = list(lines)
             for start in range(0, count, step):
                 rows = slice(start, start + step)
                 own = {row - start: fault for row, fault in faults.items() if start <= row < rows.stop}

@@ -92,11 +92,9 @@ def unpacked(array: StoredArray, attributes: Mapping[str, Any]) -> StoredArray:
         found = (value for key in keys for value in np.ravel(attributes.get(key, ())))
         return [value for value in found if isinstance(value, np.number)]
 
-    scale, offset, gaps = (
-        numbers("scale_factor"),
-        numbers("add_offset"),
-        numbers("_FillValue", "missing_value"),
-    )
+    scale = numbers("scale_factor")
+    offset = numbers("add_offset")
+    gaps = numbers("_FillValue", "missing_value")
     if array.dtype.kind not in "iuf" or not (scale or offset or gaps):
         return array
     return _Unpacked(array, float((*scale, 1)[0]), float((*offset, 0)[0]), gaps)

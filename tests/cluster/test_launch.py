@@ -196,3 +196,11 @@ with open_cluster(ClusterOptions(cluster_class="__main__.Rented", cluster_args={
         driver.terminate()
         assert driver.communicate()[0].split() == [b"closed"]
     assert driver.returncode == 128 + signal.SIGTERM
+
+
+def test_an_adaptive_cluster_grows_for_the_workers_that_a_pass_wants():
+    options = ClusterOptions(cluster_class="distributed.LocalCluster", cluster_args=ARGUMENTS, max_workers=2)
+    with open_cluster(options) as executor:
+        assert (executor.workers.count, executor.workers.absent) == (2, 1)
+        with executor.recruit(2, 2):
+            assert executor.workers.absent == 0

@@ -58,11 +58,9 @@ def workspace(settings: PursuitSettings, n_atoms: int, dtype: np.dtype[Any]) -> 
     left, shortest, gains = np.empty((3, n_atoms), dtype)
     covariance, inverse = np.empty((2, room, room))
     values, link, scales = np.empty((3, room))
-    basis, bits, rounded = (
-        np.empty((room, n_atoms), dtype),
-        gains.view(f"i{dtype.itemsize}"),
-        np.empty(2, dtype),
-    )
+    basis = np.empty((room, n_atoms), dtype)
+    bits = gains.view(f"i{dtype.itemsize}")
+    rounded = np.empty(2, dtype)
     support = np.empty(room, np.int64)
     return Work(
         basis, left, shortest, gains, bits, rounded, covariance, inverse, values, link, scales, support

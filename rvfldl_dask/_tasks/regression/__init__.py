@@ -57,11 +57,9 @@ class Regression(Task[RegressionScores]):
 
     @classmethod
     def start(cls, source: Source, sampled: SampledRows, params: Mapping[str, Any]) -> Self:
-        y, weights, names = (
-            sampled.sample.rows.labels,
-            sampled.sample.rows.weights,
-            source.schema.target_names,
-        )
+        y = sampled.sample.rows.labels
+        weights = sampled.sample.rows.weights
+        names = source.schema.target_names
         assert y is not None and names is not None
         ranges = fit_ranges(y)
         low, high = ranges.bounds(_CLIP)
