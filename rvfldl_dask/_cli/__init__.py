@@ -19,7 +19,7 @@ _MODULES = ("flow", "store", "train", "evaluate", "predict", "export", "report",
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="rvfldl", description="Nonlinear dictionary learning and classification in closed form."
+        prog="rvfldl", description="Nonlinear dictionary learning and prediction in closed form."
     )
     parser.add_argument("--version", action="version", version=f"rvfldl-dask {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
