@@ -11,9 +11,10 @@ from rvfldl_dask._data.scaling import Scaler, unit_rows
 from rvfldl_dask._stored import Array, stored
 
 MOST_ANCHORS = 3000
-_ROWS_PER_ANCHOR, _NEIGHBOURS, _DIRECTIONS = 3, 4, 50
+_ROWS_PER_ANCHOR, _NEIGHBOURS, _DIRECTIONS = 3, 3, 50
 _DIRECTION_ROWS, _LLOYD_STEPS = 8000, 5
-_BANDWIDTH = 0.5  # of the mean squared distance to the nearest anchors
+_BANDWIDTH = 0.25  # of the mean squared distance to the nearest anchors
+_WHITENING = 0.3  # of patch codes, whose leading directions tell more of the stroke than of the class
 
 
 @stored("anchor-map")
@@ -74,8 +75,10 @@ def draw_anchors(X: Array, scaler: Scaler, coder: Coder | None, seed: int) -> An
     codes = in_blocks(drawn.codes, X[:_DIRECTION_ROWS])
     mean = codes.mean(axis=0, dtype=np.float64)
     codes -= mean.astype(codes.dtype)
-    directions = randomized_svd(codes, min(_DIRECTIONS, *codes.shape), random_state=seed % 2**32)[2].T
-    drawn = replace(drawn, mean=mean, directions=directions.astype(np.float64))
+    _, lengths, directions = randomized_svd(codes, min(_DIRECTIONS, *codes.shape), random_state=seed % 2**32)
+    scales = 1.0 if coder is None else (lengths + 1e-3 * lengths[0] + 1e-30) ** _WHITENING
+    directions = (directions.T / scales).astype(np.float64)
+    drawn = replace(drawn, mean=mean, directions=directions)
     points = drawn.embed(X)
     anchors = points[: np.clip(len(points) // _ROWS_PER_ANCHOR, min(len(points), 20), MOST_ANCHORS)].copy()
     for _ in range(_LLOYD_STEPS):

@@ -1,7 +1,8 @@
 """The anchor graph's sums over rows, and the ridge problem on them.
 
-With G = Z'Z over all rows and S the diagonal of Z's column sums, the weights solve
-(Zl'Zl + g (G - G S^-1 G)) W = Zl'H, where Zl and H are those of the labelled rows.
+With G = Z'Z over all rows and S the diagonal of Z's column sums, the Laplacian L is G - G S^-1 G, over the
+mean of S. The weights solve (Zl'Zl + a L + b L^2) W = Zl'H, where Zl and H are those of the labelled rows.
+Under L alone, the scores would be spikes at the few labelled rows.
 """
 
 from dataclasses import dataclass, replace
@@ -15,8 +16,8 @@ from rvfldl_dask._linalg.lapack import solve_positive
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tasks.base import Task
 
-_SMOOTHNESS = 2.0  # g, times the rows of an anchor
-_RIDGE = 1e-6  # settles the anchors that no labelled row is connected with
+_SLOPE, _CURVATURE = 0.05, 5.0  # a and b
+_RIDGE = 1e-7  # settles the anchors that no labelled row is connected with
 
 
 @stored("graph-sums")
@@ -74,11 +75,11 @@ def solve_graph(sums: GraphSums, anchors: AnchorMap, task: Task, rows: Block) ->
     """
     graph, labelled, by_class = sums.matrices(task.n_outputs)
     degrees, Z = graph.sum(axis=1), anchors.apply(rows.X)
-    laplacian = graph - (graph * (1 / np.where(degrees > 0, degrees, 1))) @ graph
+    laplacian = (graph - (graph * (1 / np.where(degrees > 0, degrees, 1))) @ graph) / degrees.mean()
     # In units of a labelled row's weight, so that the scale of the weights does not matter.
     own_weights = task.weighted(rows).weights
     unit = own_weights.mean() or 1.0
-    matrix = (labelled / unit + laplacian * (_SMOOTHNESS / degrees.mean())).toarray()
+    matrix = (labelled / unit + _SLOPE * laplacian + _CURVATURE * (laplacian @ laplacian)).toarray()
     solved = solve_positive(matrix, np.hstack([by_class / unit, Z.T.toarray()]), _RIDGE)
     weights, responses = np.hsplit(solved, [task.n_outputs])
     leverages = (Z.T * responses).sum(axis=0) * own_weights / unit

@@ -29,7 +29,7 @@ logger = logging.getLogger("rvfldl_dask")
 _DRAWING_ROWS, _DRAWING_VALUES, _JUDGING_ROWS = 30_000, 2**25, 2000
 # By how many standard errors the graph must lead on the held-out labels. Images lie on manifolds, so there
 # it may trail. A table's distances are mostly noise until labels have weighed its columns.
-_LEAD_ON_IMAGES, _LEAD_ON_TABLES = -1.5, 1.5
+_LEAD_ON_IMAGES, _LEAD_ON_TABLES = -2.0, 1.5
 
 
 @stored("graph-classifier")
@@ -197,5 +197,7 @@ def _lead(first: Block, second: Block) -> float:
     ]
     if accuracies[0] == 1:
         return np.inf
-    variance = sum(own * (1 - own) / len(rows) for own, rows in zip(accuracies, (first, second), strict=True))
+    # From both sides' rows together: a faultless few say nothing of their own error.
+    pooled = np.average(accuracies, weights=[len(first), len(second)])
+    variance = pooled * (1 - pooled) * (1 / len(first) + 1 / len(second))
     return float((accuracies[0] - accuracies[1]) / np.sqrt(variance + 1e-12))

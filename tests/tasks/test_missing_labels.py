@@ -44,7 +44,8 @@ def test_the_weights_solve_the_dense_equations(model, digits):
     (X, y, _, _), graph = digits, model._model.predictor
     Z = graph.anchors.apply(X).toarray()
     G, degrees, known = Z.T @ Z, Z.sum(axis=0), Z[y >= 0]
-    matrix = known.T @ known + sums._SMOOTHNESS / degrees.mean() * (G - G @ np.diag(1 / degrees) @ G)
+    L = (G - G @ np.diag(1 / degrees) @ G) / degrees.mean()
+    matrix = known.T @ known + sums._SLOPE * L + sums._CURVATURE * L @ L
     weights = np.linalg.solve(matrix + sums._RIDGE * np.eye(len(G)), known.T @ np.eye(10)[y[y >= 0]])
     assert_allclose(graph.weights, weights * len(X) / 10 / (Z @ weights).sum(axis=0), atol=1e-8)
 
