@@ -88,7 +88,9 @@ def test_worker_killed_mid_pass(tmp_path, store, undisturbed):
     assert_same(model, undisturbed)
 
 
-def test_worker_joins_mid_pass(tmp_path, store, undisturbed):
+def test_worker_joins_mid_pass(tmp_path, store, undisturbed, monkeypatch):
+    monkeypatch.setenv("RVFLDL_CHECKPOINT_SECONDS", "0")  # or a fast machine ends with the second stage
+
     def add_a_worker():
         programs.add_worker()
         until(lambda: len(executor.client.nthreads()) == 2)
