@@ -68,7 +68,7 @@ def in_second_stage(at_start=lambda: None, after_a_job=lambda: None):
         waiting = [after_a_job] if label.startswith("Summing") and len(stages) == 2 else []
         if waiting:
             at_start()
-        yield lambda steps: waiting and steps < total and waiting.pop()()
+        yield lambda steps: waiting and waiting.pop()()
 
     return progress
 
@@ -84,7 +84,7 @@ def test_worker_killed_mid_pass(tmp_path, store, undisturbed):
         progress = in_second_stage(after_a_job=kill_the_holder_of_sums)
         with open_cluster(options, [store], progress) as executor:
             model = fit(store, executor)
-        assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
+        until(lambda: {worker.poll() for worker in workers} == {None, -signal.SIGKILL})
     assert_same(model, undisturbed)
 
 
