@@ -74,7 +74,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     arguments.add_argument("--splits", type=int, default=5)
-    arguments.add_argument("--days", type=int, default=300)
+    arguments.add_argument("--days", type=int, default=100)
     args = arguments.parse_args()
     warnings.simplefilter("ignore", DataWarning)
     rows, days = [], []
