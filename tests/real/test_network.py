@@ -105,7 +105,9 @@ def test_a_worker_is_killed(site, undisturbed):
 
 def test_the_driver_is_killed_and_the_next_run_resumes(site, undisturbed):
     run = site.run_until_summing(project := site.project())
-    until(lambda: list(site.network.folder.glob(f"objects/{project.models[5:]}.work/checkpoints/*/xl.meta")))
+    # The first save is three probes, each worker's sums and an index. It is whole once the second begins.
+    files = f"objects/{project.models[5:]}.work/checkpoints/*/xl.meta"
+    until(lambda: len(list(site.network.folder.glob(files))) > 6)
     run.kill()
     run.wait()
     assert_same(run := site.run(project), undisturbed)
