@@ -105,9 +105,9 @@ def test_a_worker_is_killed(site, undisturbed):
 
 def test_the_driver_is_killed_and_the_next_run_resumes(site, undisturbed):
     run = site.run_until_summing(project := site.project())
-    # The first save is three probes, each worker's sums and an index. It is whole once the second begins.
-    files = f"objects/{project.models[5:]}.work/checkpoints/*/xl.meta"
-    until(lambda: len(list(site.network.folder.glob(files))) > 6)
+    # Only sums are large enough for a file of their own. The first save is whole once a second has them.
+    sums = f"objects/{project.models[5:]}.work/checkpoints/*/*/part.1"
+    until(lambda: len(list(site.network.folder.glob(sums))) > 1)
     run.kill()
     run.wait()
     assert_same(run := site.run(project), undisturbed)
