@@ -9,7 +9,7 @@ from common import load, parser, print_table
 SETTINGS = {
     "preset": ((), 0.79),
     "wider": (
-        ("--set=n_patch_atoms=896", "--set=pool_grid=3", "--set=n_hidden=0", "--set=keep_sums=false"),
+        ("--set=patch_layers=2", "--set=n_patch_atoms=2048", "--set=n_hidden=0", "--set=keep_sums=false"),
         0.83,
     ),
 }

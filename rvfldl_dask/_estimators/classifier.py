@@ -66,6 +66,9 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         Rounds of coding and refitting the atoms. "auto" is none for the horseshoe coder.
     patch_size, n_patch_atoms, patch_threshold, pool_grid : number or "auto"
         The patch coder's side of a patch, number of atoms, threshold, and side of the pooling grid.
+    patch_layers : {1, 2, "auto"}
+        With 2, a second layer codes the first one's cells, and `n_patch_atoms` and `pool_grid` are its own.
+        "auto" tries that on hard images, such as photographs, unless either of those two is set.
     image_shape : tuple or None
         (height, width) or (height, width, channels). A store may supply it.
     augment : int
@@ -175,6 +178,7 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         noise: float | str = "auto",
         n_rounds: int | str = "auto",
         patch_size: int | str = "auto",
+        patch_layers: int | str = "auto",
         n_patch_atoms: int | str = "auto",
         patch_threshold: float | str = "auto",
         pool_grid: int | str = "auto",

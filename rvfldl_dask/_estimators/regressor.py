@@ -63,6 +63,7 @@ class RVFLDLRegressor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Regress
         noise: float | str = "auto",
         n_rounds: int | str = "auto",
         patch_size: int | str = "auto",
+        patch_layers: int | str = "auto",
         n_patch_atoms: int | str = "auto",
         patch_threshold: float | str = "auto",
         pool_grid: int | str = "auto",

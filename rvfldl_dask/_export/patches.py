@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rvfldl_dask._coders.patch.coder import Frame, PatchCoder, pooling_weights
+from rvfldl_dask._coders.patch.coder import Frame, PatchCoder, SecondLayer, neighbourhoods, pooling_weights
 from rvfldl_dask._export.graph import Tensor, join
 
 
@@ -40,12 +40,23 @@ def _code(coder: PatchCoder, image: Tensor, pixels: np.ndarray) -> Tensor:
     patches = patches - patches.sum() / size
     patches = patches / (patches.squared_norms() / size + coder.contrast_floor).op("Sqrt")
     responses = (patches @ np.hstack([coder.filters, -coder.filters]) - coder.threshold).clip(0, np.inf)
-    pooled = _pooled(coder, responses, n_down, n_across).reshape(-1)
+    pooled = _pooled(coder, responses, n_down, n_across)
+    if coder.second:
+        pooled = _second_layer(coder.second, pooled.op("Sqrt"), coder.grid)
+    pooled = pooled.reshape(-1)
     code = (pooled / pooled.sum(axis=0).maximum(np.finfo(image.dtype).tiny)).op("Sqrt")
     if not coder.brightness:
         return code
     means = _pooled(coder, image.take(pixels), *pixels.shape[:2]).op("Transpose", perm=[2, 0, 1]).reshape(-1)
     return join([code, means * (coder.brightness / np.sqrt(np.prod(coder.grid) * pixels.shape[2]))], axis=0)
+
+
+def _second_layer(layer: SecondLayer, roots: Tensor, grid: tuple[int, int]) -> Tensor:
+    cells = neighbourhoods(np.arange(np.prod(grid)).reshape(1, *grid, 1))[0]
+    reduced = (roots.reshape(-1, len(layer.origin)) - layer.origin) @ layer.axes
+    responses = reduced.take(cells).reshape(-1, len(layer.filters)) @ layer.filters
+    both_signs = join([responses, responses.op("Neg")]).op("Relu")
+    return roots.like(layer.pooling(*cells.shape[:2])) @ both_signs
 
 
 def _pooled(coder: PatchCoder, values: Tensor, n_down: int, n_across: int) -> Tensor:

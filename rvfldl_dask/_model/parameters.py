@@ -90,6 +90,7 @@ RULES = {
     "max_nonzero": integer(1) | NONE,
     "n_axes": integer(1) | AUTO | NONE,
     **dict.fromkeys(("unit_codes", "mirror"), FLAG | AUTO),
+    "patch_layers": Rule("1 or 2", lambda value: _is(value, Integral) and value in (1, 2)) | AUTO,
     "image_shape": IMAGE_SHAPE,
     "class_weight": CLASS_WEIGHT,
     "threshold": NONE | FRACTION | Rule("'f1', or such as 'precision=0.9' or 'recall=0.8'", is_goal),

@@ -119,13 +119,13 @@ def test_models_of_numbers(model, digits_split, exported):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (4, 16), (75, 68, 3)], ids=str)
-def test_patch_models(shape, digits_split, exported):
+@pytest.mark.parametrize("layers", [1, 2])
+def test_patch_models(shape, layers, digits_split, exported):
     X, y = digits_split[0][:50], digits_split[2][:50] % 3
     if len(shape) == 3:  # large enough to be shrunk, by a factor that leaves a rest
         X = np.kron(X.reshape(-1, 8, 8, 1), np.ones((10, 9, 1)) * [1, 0.5, -2])[:, :75, :68].reshape(50, -1)
-    model = RVFLDLClassifier(**PATCHES, image_shape=shape, patch_size=8 if len(shape) == 3 else "auto").fit(
-        X[:40], y[:40]
-    )
+    settings = {"image_shape": shape, "patch_size": 8 if len(shape) == 3 else "auto", "patch_layers": layers}
+    model = RVFLDLClassifier(**PATCHES, **settings).fit(X[:40], y[:40])
     coder = model._model.predictor.coder
     assert (coder.frame.shrink > 1) == (len(shape) == 3)
     assert_agrees(exported(model), model, np.vstack([X[40:], np.full(X.shape[1], 3.0)]))

@@ -10,7 +10,7 @@ from scipy import ndimage
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVC
 
-from rvfldl_dask import InputError, RVFLDLClassifier, load_model
+from rvfldl_dask import InputError, RVFLDLClassifier, RVFLDLRegressor, load_model
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask.storage import write_blocks
 
@@ -58,9 +58,18 @@ def test_colour_images_that_differ_only_in_hue():
     assert image(image_shape=(6, 11, 3)).fit(X[:90], y[:90]).score(X[90:], y[90:]) == 1
 
 
-def test_an_update_after_saving_equals_ridge_on_all_rows(digits_split, tmp_path):
+@pytest.mark.parametrize(("n_rows", "n_targets"), [(300, 1), (1250, 2)])
+def test_numeric_targets_that_repeat(digits_split, n_rows, n_targets):
+    X, y = np.vstack(digits_split[:2]), np.concatenate(digits_split[2:])
+    targets = np.stack([y, y % 3], axis=1)[:, :n_targets].squeeze().astype(float)
+    model = RVFLDLRegressor.from_preset("image", image_shape=(8, 8), n_hidden=100, random_state=0)
+    assert model.fit(X[:n_rows], targets[:n_rows]).score(X[-300:], targets[-300:]) > 0.7
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_an_update_after_saving_equals_ridge_on_all_rows(digits_split, tmp_path, layers):
     X, X_test, y, _ = digits_split
-    first = image(n_folds=1).fit(X[:200], y[:200])
+    first = image(n_folds=1, patch_layers=layers).fit(X[:200], y[:200])
     first.save(tmp_path / "model")
     model = load_model(tmp_path / "model")
     assert_array_equal(model.decision_function(X_test), first.decision_function(X_test))
@@ -82,7 +91,7 @@ def test_shifted_copies_are_learned_in_the_fold_of_their_original(digits_split):
 def test_workers_give_the_same_model_from_a_store_that_knows_the_shape(digits_split, tmp_path):
     X, X_test, y, _ = digits_split
     X, y = X[:1100].astype(np.uint8), y[:1100]
-    settings = {"augment": 1, "patch_size": 3, "pool_grid": 3}
+    settings = {"augment": 1, "patch_size": 3, "pool_grid": 3, "patch_layers": 2}
     expected = image(**settings).fit(X, y).decision_function(X_test)
     store = write_blocks(tmp_path / "store", [(X[::-1], y[::-1])], chunk_rows=100, image_shape=(8, 8))
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -102,6 +111,7 @@ def test_workers_give_the_same_model_from_a_store_that_knows_the_shape(digits_sp
         ({"image_shape": None}, "needs image_shape"),
         ({"image_shape": (7, 8)}, "does not match the 64 features"),
         ({"patch_threshold": -1}, "patch_threshold must be"),
+        ({"patch_layers": 3}, "patch_layers must be 1 or 2 or 'auto'"),
         ({"augment": 8}, "out of its frame"),
     ],
 )

@@ -14,22 +14,19 @@ from sklearn.kernel_ridge import KernelRidge
 
 from rvfldl_dask import InputError
 from rvfldl_dask._coders.patch import tuning as rules
-from rvfldl_dask._coders.patch.coder import Frame, PatchCoder
+from rvfldl_dask._coders.patch.coder import Frame, PatchCoder, SecondLayer
+from rvfldl_dask._coders.patch.settings import PatchOptions
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._rvfldl.augmentation import shifted_copies
 
 
 def draw(X, shape, y=None, seed=0, n_rows=None, **settings):
-    options = (
-        dict.fromkeys(("patch_size", "n_patch_atoms", "patch_threshold", "pool_grid", "mirror"), "auto")
-        | settings
-    )
     return rules.draw_patch_coder(
         Block(X, y, np.ones(len(X))),
         n_rows or len(X),
         shape,
-        **options,
+        PatchOptions(**settings),
         rng=np.random.default_rng(seed),
         executor=LocalExecutor(),
     )
@@ -65,7 +62,15 @@ def reference(coder, row):
         patch = window(image, *(place - size // 3), *size).ravel()
         responses = (patch - patch.mean()) / np.sqrt(patch.var() + coder.contrast_floor) @ coder.filters
         maps[place] = np.maximum(np.concatenate([responses, -responses]) - coder.threshold, 0)
-    code = np.sqrt(pool(maps, coder.grid, coder.overlap)).ravel()
+    code = np.sqrt(pool(maps, coder.grid, coder.overlap))
+    if second := coder.second:
+        cells = ((code - second.origin) @ second.axes).reshape(*coder.grid, -1)
+        maps = np.zeros((*np.maximum(np.subtract(coder.grid, 1), 1), 2 * second.filters.shape[1]))
+        for i, j in np.ndindex(maps.shape[:2]):
+            responses = cells[i : i + 2, j : j + 2].ravel() @ second.filters
+            maps[i, j] = np.maximum(np.concatenate([responses, -responses]), 0)
+        code = np.sqrt(pool(maps, second.grid, second.overlap))
+    code = code.ravel()
     code /= np.linalg.norm(code) or 1
     pixels = pool(image, coder.grid, coder.overlap).T.ravel()
     return (
@@ -79,11 +84,16 @@ def reference(coder, row):
     size=st.integers(1, 6),
     cells=st.tuples(st.integers(1, 4), st.integers(1, 4)),
     brightness=st.sampled_from([0, 0.3]),
+    second_grid=st.none() | st.tuples(st.integers(1, 2), st.integers(1, 2)),
 )
-def test_codes_match_the_reference(shape, shrink, size, cells, brightness):
+def test_codes_match_the_reference(shape, shrink, size, cells, brightness, second_grid):
     rng, frame = np.random.default_rng(0), Frame(shape, shrink, size, 3.0, 2.0)
     filters = rng.standard_normal((np.prod(frame.patch_shape) * shape[2], 5))
     coder = PatchCoder(frame, filters, 0.1, 0.4, tuple(np.minimum(cells, frame.sides)), 0.5, brightness)
+    if second_grid:
+        layer = rng.random(10), rng.standard_normal((10, 3))
+        filters = rng.standard_normal((3 * np.prod(np.minimum(coder.grid, 2)), 7))
+        coder = replace(coder, second=SecondLayer(*layer, filters, second_grid, 0.45))
     images = rng.standard_normal((3, *shape))
     images[1, : shape[0] // 2] = images[1, :, : shape[1] // 3] = images[2] = 0.7  # flat patches are skipped
     rows = images.reshape(3, -1)
@@ -95,9 +105,10 @@ def test_codes_match_the_reference(shape, shrink, size, cells, brightness):
     assert_allclose(single, expected, atol=1e-3)
 
 
-def test_a_code_depends_on_its_own_row_alone(digits_split):
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_code_depends_on_its_own_row_alone(digits_split, layers):
     X = digits_split[0][:400]
-    coder = draw(X, (8, 8))
+    coder = draw(X, (8, 8), patch_layers=layers)
     codes = coder.encode(X)
     assert_allclose(coder.encode(np.asfortranarray(X[::-1]))[::-1], codes, atol=1e-12)
     assert_allclose(coder.encode(X[-1:]), codes[-1:], atol=1e-12)
@@ -125,9 +136,10 @@ def test_responses_have_unit_mean_square_and_atoms_differ():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 60), (60, 1), (2, 2, 5), (9, 70), (33, 17, 3), (150, 131)])
-def test_any_shape_gets_a_bounded_code(shape):
+@pytest.mark.parametrize("layers", ["auto", 2])
+def test_any_shape_gets_a_bounded_code(shape, layers):
     X = np.random.default_rng(0).random((12, np.prod(shape)))
-    coder = draw(X, shape, np.arange(12) % 2)
+    coder = draw(X, shape, np.arange(12) % 2, patch_layers=layers)
     codes = coder.encode(X)
     assert np.isfinite(codes).all()
     assert codes.shape[1] <= 1.05 * rules.CODE_LENGTH
@@ -141,6 +153,35 @@ def test_given_settings_are_kept_in_the_pixels_of_the_input():
     )
     assert coder.frame.shrink * coder.frame.patch_size == 15
     assert (coder.frame.shrink, coder.filters.shape[1], coder.threshold, coder.grid) == (3, 7, 0, (2, 2))
+
+
+def test_the_atoms_and_the_grid_that_are_given_are_the_last_layers():
+    X = np.random.default_rng(0).random((12, 24 * 24))
+    coder = draw(X, (24, 24), patch_layers=2, n_patch_atoms=7, pool_grid=3)
+    assert (coder.grid, coder.second.grid, coder.encode(X).shape) == ((6, 6), (3, 3), (12, 2 * 7 * 9))
+
+
+def test_validation_adds_a_layer_where_the_classes_differ_in_how_parts_meet():
+    # Two squares of each kind of stripes, anywhere, in like or unlike pairs. No patch spans a pair's gap.
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    images, stripes = rng.normal(0, 0.1, (400, 24, 24)), np.tile([1.0, -1.0], (4, 2))
+    for image, label in zip(images, y, strict=True):
+        kinds = [stripes, stripes.T][:: rng.choice([1, -1])]
+        for half, own in enumerate(kinds):
+            top, left = 12 * half + rng.integers(6), rng.integers(12)
+            image[top : top + 4, left : left + 12] += np.hstack([own, 0 * own, own.T if label else own])
+    X = images.reshape(400, -1)
+    assert draw(X, (24, 24), y).second is not None
+    for own in ({"patch_layers": 1}, {"n_patch_atoms": 8}, {"pool_grid": 2}):
+        assert draw(X, (24, 24), y, **own).second is None
+
+
+def test_validation_serves_numeric_targets_in_any_units():
+    rng = np.random.default_rng(0)
+    brightness = rng.integers(4, size=(120, 1))
+    X = rng.standard_normal((120, 100)) + 3 * brightness
+    assert draw(X, (10, 10), np.hstack([1e-6 * brightness, np.ones((120, 1))])).brightness > 0
+    assert draw(X, (10, 10), np.ones((120, 1))).brightness == 0
 
 
 def test_validation_adds_brightness_where_the_classes_differ_in_nothing_else():
@@ -167,9 +208,10 @@ def test_the_left_out_error_is_that_of_refitting_without_each_row(digits_split):
     assert rules._left_out_error(X, y, 0.003).error == pytest.approx(np.sum((targets - guesses) ** 2) / 30)
 
 
-def test_blank_images_give_zero_codes():
+@pytest.mark.parametrize("layers", [1, 2])
+def test_blank_images_give_zero_codes(layers):
     X = np.full((10, 36), 5.0)
-    coder = draw(X, (6, 6), np.arange(10) % 2)
+    coder = draw(X, (6, 6), np.arange(10) % 2, patch_layers=layers)
     assert not replace(coder, brightness=0).encode(X).any()
 
 
@@ -204,10 +246,11 @@ def test_shifted_copies_repeat_the_border(shape):
 
 
 @pytest.mark.parametrize(("shape", "size"), [((9, 12), 3), ((8, 7, 3), 4)])
-def test_a_mirrored_code_is_the_mean_of_both_images_codes(shape, size):
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_mirrored_code_is_the_mean_of_both_images_codes(shape, size, layers):
     images = np.random.default_rng(0).random((6, *shape))
     X, flipped = images.reshape(6, -1), images[:, :, ::-1].reshape(6, -1)
-    plain = replace(draw(X, shape, patch_size=size, n_patch_atoms=5), brightness=0.3)
+    plain = replace(draw(X, shape, patch_size=size, n_patch_atoms=5, patch_layers=layers), brightness=0.3)
     assert not np.allclose(plain.encode(X), plain.encode(flipped))
     assert_allclose(replace(plain, mirror=True).encode(X), (plain.encode(X) + plain.encode(flipped)) / 2)
 

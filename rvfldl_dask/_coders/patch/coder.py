@@ -1,20 +1,15 @@
 """The patch coder: an image's responses to a random dictionary of its kind's patches, pooled on a grid."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import solve_triangular
 
 from rvfldl_dask._coders.base import Coder
 from rvfldl_dask._stored import Array, stored
 
 _TILE_VALUES = 2**17
-_SAMPLED_PATCHES = 20000
-_SAMPLED_VALUES = 2**22
-_CANDIDATES_PER_ATOM = 3
-# In units of the patches' mean variance. Full whitening gives noise the weight of strokes and edges.
-_WHITENING_RIDGE = 2.0
 _SMALLEST_POOL_WEIGHT = 0.03
 
 
@@ -75,6 +70,64 @@ def pooling_weights(n_positions: int, n_cells: int, overlap: float) -> Array:
     return weights / weights.sum(axis=0)
 
 
+def _axis_weights(
+    lengths: tuple[int, ...], grid: tuple[int, int], overlap: float, dtype: np.dtype
+) -> list[Array]:
+    return [pooling_weights(*axis, overlap).astype(dtype) for axis in zip(lengths, grid, strict=True)]
+
+
+def neighbourhoods(maps: Array) -> Array:
+    """Join each 2 x 2 square of cells: (n, down, across, m) gives (n, down - 1, across - 1, 4 m).
+
+    An axis with a single cell stays as it is.
+    """
+    square = min(2, maps.shape[1]), min(2, maps.shape[2])
+    windows = np.moveaxis(sliding_window_view(maps, square, axis=(1, 2)), 3, 5)
+    return windows.reshape(*windows.shape[:3], -1)
+
+
+@stored("second-patch-layer")
+@dataclass(frozen=True)
+class SecondLayer:
+    """Pools max(0, +-q.f) over the `neighbourhoods` q of the first layer's cells, for each of the filters f.
+
+    Attributes
+    ----------
+    origin, axes : the mean and the leading principal axes of a cell's roots, to which each cell is reduced
+    filters : (values in a neighbourhood, n_atoms) array
+    grid, overlap : as the first layer's
+    """
+
+    origin: Array
+    axes: Array
+    filters: Array
+    grid: tuple[int, int]
+    overlap: float
+
+    def pooling(self, n_down: int, n_across: int) -> Array:
+        """Weights of shape (cells, neighbourhoods)."""
+        return np.kron(*_axis_weights((n_down, n_across), self.grid, self.overlap, np.dtype(float))).T
+
+    def pool_responses(self, roots: Array) -> Array:
+        """From (n, down, across, m) roots of the first layer, to an array of shape (n, cells, 2, n_atoms)."""
+        origin, axes, filters = (own.astype(roots.dtype) for own in (self.origin, self.axes, self.filters))
+        reduced = (roots - origin).reshape(-1, len(origin)) @ axes
+        joined = neighbourhoods(reduced.reshape(*roots.shape[:3], -1))
+        weights = self.pooling(*joined.shape[1:3]).astype(roots.dtype)
+        out = np.empty((len(roots), len(weights), 2, filters.shape[1]), roots.dtype)
+        step = max(
+            1, 2 * _TILE_VALUES // (len(roots) * weights.shape[1])
+        )  # atoms whose responses fit the cache
+        for start in range(0, filters.shape[1], step):
+            atoms = slice(start, start + step)
+            responses = joined.reshape(-1, len(filters)) @ filters[:, atoms]
+            responses = responses.reshape(len(roots), weights.shape[1], -1)
+            above = np.maximum(responses, 0)
+            out[:, :, 0, atoms] = weights @ above
+            out[:, :, 1, atoms] = weights @ np.subtract(above, responses, out=responses)
+        return out
+
+
 @stored("patch-coder")
 @dataclass(frozen=True)
 class PatchCoder(Coder):
@@ -89,6 +142,7 @@ class PatchCoder(Coder):
     grid : pooling cells down and across
     overlap : deviation of a cell's Gaussian weights, in cells
     mirror : whether the code is the mean of those of the (shrunken) image and of its left-right mirror image
+    second : a layer that takes the roots of this one's cells, and gives what is pooled in their place
     """
 
     frame: Frame
@@ -99,11 +153,17 @@ class PatchCoder(Coder):
     overlap: float
     brightness: float
     mirror: bool = False
+    second: SecondLayer | None = None
+
+    @property
+    def n_atoms(self) -> int:
+        """Of the last layer."""
+        return (self.second or self).filters.shape[1]
 
     @property
     def n_components(self) -> int:
-        per_cell = 2 * self.filters.shape[1] + (self.frame.shape[2] if self.brightness else 0)
-        return self.grid[0] * self.grid[1] * per_cell
+        n_means = math.prod(self.grid) * self.frame.shape[2] if self.brightness else 0
+        return 2 * self.n_atoms * math.prod((self.second or self).grid) + n_means
 
     def encode(self, rows: Array) -> Array:
         """Code float rows of shape (n, height * width * channels) as an array of shape (n, K)."""
@@ -111,7 +171,10 @@ class PatchCoder(Coder):
         step = max(1, _TILE_VALUES // max(rows.shape[1], self.n_components // 2))
         for start in range(0, len(rows), step):
             images, out = self.frame.images(rows[start : start + step]), codes[start : start + step]
-            pooled = self._pool_responses(images)
+            pooled = self.pool_responses(images)
+            if self.second:
+                pooled = self.second.pool_responses(np.sqrt(pooled, out=pooled))
+            pooled = pooled.reshape(1 + self.mirror, len(images), -1)
             # The squared length of the roots is the sum.
             pooled /= np.maximum(pooled.sum(axis=2, keepdims=True), np.finfo(rows.dtype).tiny)
             np.mean(np.sqrt(pooled, out=pooled), axis=0, out=out[:, : pooled.shape[2]])
@@ -122,12 +185,8 @@ class PatchCoder(Coder):
     def images(self) -> Array:
         return self.filters.T.reshape(self.filters.shape[1], *self.frame.patch_shape, -1)
 
-    def _weights(self, lengths: tuple[int, ...], dtype: np.dtype) -> list[Array]:
-        axes = zip(lengths, self.grid, strict=True)
-        return [pooling_weights(length, cells, self.overlap).astype(dtype) for length, cells in axes]
-
-    def _pool_responses(self, images: Array) -> Array:
-        """Of shape (1, n, cells * 2 * n_atoms); with `mirror`, the mirror images' are a second layer."""
+    def pool_responses(self, images: Array) -> Array:
+        """The first layer, of shape (n, down, across, 2 n_atoms). With `mirror`, n mirror images' follow."""
         # Importing numba is slow, and loading any model may import this module.
         from rvfldl_dask._coders.patch.kernel import pool_responses
 
@@ -147,56 +206,15 @@ class PatchCoder(Coder):
             number(self.contrast_floor),
             np.array(np.hstack(filters), number, order="C"),
             number(self.threshold),
-            *self._weights((height - down + 1, width - across + 1), images.dtype),
+            *_axis_weights((height - down + 1, width - across + 1), self.grid, self.overlap, images.dtype),
             out.reshape(count, self.grid[0], -1),
         )
         if self.mirror:
             out[..., 1, :] = out[:, :, ::-1, :, 1]
-        return np.moveaxis(out, 4, 0).reshape(len(filters), count, -1)
+        return np.moveaxis(out, 4, 0).reshape(len(filters) * count, *self.grid, -1)
 
     def _pool_pixels(self, images: Array) -> Array:
-        down, across = self._weights(images.shape[1:3], images.dtype)
+        down, across = _axis_weights(images.shape[1:3], self.grid, self.overlap, images.dtype)
         across = (across + across[::-1]) / 2 if self.mirror else across
         means = (down.T @ np.moveaxis(images, 3, 1) @ across).reshape(len(images), -1)
         return means * (self.brightness / means.shape[1] ** 0.5)
-
-
-def draw_filters(
-    frame: Frame, rows: Array, n_atoms: int, relative_floor: float, rng: np.random.Generator
-) -> tuple[Array, float]:
-    """Draw atoms from the whitened patches of float `rows`. Return the filters and the contrast floor.
-
-    `relative_floor` is the floor as a share of the patches' mean variance. The filters are scaled to give
-    responses of unit mean square, the unit of the threshold.
-    """
-    windows = sliding_window_view(frame.pad(frame.images(rows)), frame.patch_shape, axis=(1, 2))
-    size = windows[0, 0, 0].size
-    count = min(_SAMPLED_PATCHES, _SAMPLED_VALUES // size + 1)
-    places = tuple(rng.integers(length, size=count) for length in windows.shape[:3])
-    patches = np.moveaxis(windows[places], 1, 3).reshape(count, size).astype(np.float64)
-    patches -= patches[:, :1].copy()
-    patches -= patches.mean(axis=1, keepdims=True)
-    variances = np.mean(patches**2, axis=1)
-    if not variances.any():
-        return np.zeros((size, n_atoms)), 1.0
-    floor = float(relative_floor * variances.mean())
-    patches = (patches / np.sqrt(variances + floor)[:, None])[variances > 0]
-
-    covariance = patches.T @ patches / len(patches)
-    factor = np.linalg.cholesky(covariance + _WHITENING_RIDGE * covariance.diagonal().mean() * np.eye(size))
-    energy = np.sum(patches**2, axis=1)
-    drawn = patches[rng.choice(len(patches), _CANDIDATES_PER_ATOM * n_atoms, p=energy / energy.sum())]
-    candidates = solve_triangular(factor, drawn.T, lower=True).T
-    atoms = _most_distinct(candidates / np.linalg.norm(candidates, axis=1, keepdims=True), n_atoms)
-    filters = solve_triangular(factor.T, atoms.T)
-    return np.ascontiguousarray(filters / np.sqrt(np.sum(filters * (covariance @ filters)) / n_atoms)), floor
-
-
-def _most_distinct(candidates: Array, count: int) -> Array:
-    """Pick unit vectors one by one, each the least like those before it, whatever its sign."""
-    chosen, likeness = [], np.zeros(len(candidates))
-    for _ in range(count):
-        chosen.append(candidates[likeness.argmin()])
-        # Rounding makes ties, which repeated patches cause, fall the same way on every machine.
-        likeness = np.maximum(likeness, np.abs(candidates @ chosen[-1]).round(6))
-    return np.array(chosen)

@@ -1,26 +1,30 @@
-"""Settle the patch coder's settings, from the image's size and by validation on a sample, and draw it."""
+"""Choose among the patch coder's settings by validation on a sample, and draw it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
-from rvfldl_dask._coders.patch.coder import Frame, PatchCoder, draw_filters
+from rvfldl_dask._coders.patch.coder import Frame, PatchCoder
+from rvfldl_dask._coders.patch.settings import (
+    Change,
+    PatchOptions,
+    PatchSettings,
+    image_dimensions,
+    plan_trials,
+)
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.hashing import row_hashes
-from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._stored import Array
 
 CODE_LENGTH, _LONGEST_CODE = 2048, 6144
 _ERROR_PER_ENTRY = 4  # the trial's squared error, summed over all rows, for each entry of the code
 _FEWEST_CODED = 50  # images in one task
-_WORKING_SIDE = 40
-_MOST_PATCH_VALUES = 4096
 _TRIAL_ROWS = 1200
 _TRIAL_VALUES = 2**24
 _TRIAL_CODE_LENGTH = 1024
@@ -29,31 +33,9 @@ _TRIAL_GAMMA = 0.5
 _TRIAL_PENALTIES = (0.003, 0.3)  # for classes that lie apart, and for those that overlap, as in photographs
 # A change must win by this share of the error, so that noise does not move the settings.
 _MARGIN = 0.005
-# Mirroring throws away what tells left from right. With few mistakes, a trial cannot show that this is safe.
-_MISTAKES_TO_MIRROR = 0.1
-
-
-@dataclass(frozen=True)
-class PatchSettings:
-    shrink: int
-    patch_size: int
-    cells: int = 4
-    threshold: float = 1.0
-    relative_floor: float = 0.05
-    overlap: float = 0.65
-    brightness: float = 0.0
-    mirror: bool = False
-
-
-def image_dimensions(image_shape: Sequence[int], n_features: int) -> tuple[int, int, int]:
-    """Check `image_shape` against the rows and return it as (height, width, channels)."""
-    height, width, channels = (*map(int, image_shape), 1)[:3]
-    if height * width * channels != n_features:
-        raise InputError(
-            f"image_shape={tuple(map(int, image_shape))} makes {height * width * channels} values, "
-            f"but the rows have {n_features}"
-        )
-    return height, width, channels
+# Mirroring throws away what tells left from right, and a second layer where things are. With few mistakes,
+# a trial cannot show that this is safe.
+_FOR_HARD_IMAGES, _MANY_MISTAKES = {"mirror", "layers"}, 0.1
 
 
 def widest_code(n_rows: int, error: float = 1.0) -> int:
@@ -62,7 +44,10 @@ def widest_code(n_rows: int, error: float = 1.0) -> int:
 
 
 class _LeftOut(NamedTuple):
-    """The mean squared error of rows that are left out one by one, and the share that is misclassified."""
+    """The mean squared error of rows that are left out one by one, and the share that is misclassified.
+
+    For numeric targets, both are the share of the variance that is left unexplained.
+    """
 
     error: float
     mistakes: float
@@ -74,28 +59,23 @@ class _TrialImages:
 
     rows: Array
     labels: Array | None
-    shape: tuple[int, int, int]
-    exact_grid: bool
+    frame: Frame
     seed: int
-    centre: float
-    spread: float
 
-    def draw(self, settings: PatchSettings, n_atoms: int | str, code_length: int) -> PatchCoder:
-        frame = Frame(self.shape, settings.shrink, settings.patch_size, self.centre, self.spread)
-        grid = _grid(frame, settings.cells, self.exact_grid)
-        if isinstance(n_atoms, str):
-            # Tiny patches have few distinct directions, so more atoms would repeat each other.
-            most = 4 * math.prod(frame.patch_shape) * self.shape[2]
-            n_atoms = min(code_length // (2 * math.prod(grid)), most)
-        rng = np.random.default_rng(self.seed)
-        filters, floor = draw_filters(frame, self.rows, max(n_atoms, 1), settings.relative_floor, rng)
-        pooling = (grid, settings.overlap, settings.brightness, settings.mirror)
-        return PatchCoder(frame, filters, floor, settings.threshold, *pooling)
+    @classmethod
+    def of(cls, sample: Block, shape: tuple[int, int, int], seed: int) -> "_TrialImages":
+        rows = sample.X.astype(np.float64)
+        return cls(
+            rows, sample.labels, Frame(shape, 1, 1, float(rows.mean()), float(rows.std()) or 1.0), seed
+        )
+
+    def draw(self, settings: PatchSettings, code_length: int) -> PatchCoder:
+        return settings.draw(self.frame, self.rows, code_length, np.random.default_rng(self.seed))
 
     def encode(self, coder: PatchCoder, part: int, n_parts: int) -> Array:
-        rows = np.array_split(self.rows, n_parts)[part]
+        rows, spread = np.array_split(self.rows, n_parts)[part], self.frame.spread
         # float32 is twice as fast, and safe unless the values' offset or size would swamp it.
-        is_safe = 1e-30 < self.spread < 1e30 and abs(self.centre) < 1e3 * self.spread
+        is_safe = 1e-30 < spread < 1e30 and abs(self.frame.centre) < 1e3 * spread
         return coder.encode(rows.astype(np.float32) if is_safe else rows)
 
     def errors(self, penalties: Sequence[float], *codes: Array) -> list[_LeftOut]:
@@ -103,21 +83,11 @@ class _TrialImages:
         return [_left_out_error(np.concatenate(codes), self.labels, penalty) for penalty in penalties]
 
 
-def _trial_images(sample: Block, shape: tuple[int, int, int], exact_grid: bool, seed: int) -> _TrialImages:
-    rows = sample.X.astype(np.float64)
-    centre, spread = float(rows.mean()), float(rows.std()) or 1.0
-    return _TrialImages(rows, sample.labels, shape, exact_grid, seed, centre, spread)
-
-
 def draw_patch_coder(
     sample: Block,
     n_rows: int,
     image_shape: Sequence[int],
-    patch_size: int | str,
-    n_patch_atoms: int | str,
-    patch_threshold: float | str,
-    pool_grid: int | str,
-    mirror: bool | str,
+    given: PatchOptions,
     rng: np.random.Generator,
     executor: Executor,
 ) -> PatchCoder:
@@ -127,15 +97,14 @@ def draw_patch_coder(
     and kept if it lowers the leave-one-out error of kernel ridge regression on the codes.
     """
     shape = image_dimensions(image_shape, sample.X.shape[1])
-    settings, trials = _plan(shape, patch_size, patch_threshold, pool_grid, mirror)
-    how = (Persisted(sample, "trial-images"), shape, pool_grid != "auto", int(rng.integers(2**63)))
-    [images] = executor.persist([job("prepare-trial-images", _trial_images, *how, place=0)])
+    settings, trials = plan_trials(shape, given)
+    how = (Persisted(sample, "trial-images"), shape, int(rng.integers(2**63)))
+    [images] = executor.persist([job("prepare-trial-images", _TrialImages.of, *how, place=0)])
     n_parts, lowest = min(executor.workers.threads, len(sample) // _FEWEST_CODED + 1), _LeftOut(0, 0)
 
-    def errors(change: dict[str, Any], *penalties: float) -> list[_LeftOut]:
-        tags = tuple(f"{name} {value}" for name, value in change.items())
-        on_images = partial(job, tags=tags, place=0)
-        tried = (replace(settings, **change), "auto", _TRIAL_CODE_LENGTH)
+    def errors(change: Change, *penalties: float) -> list[_LeftOut]:
+        on_images = partial(job, tags=tuple(f"{name} {value}" for name, value in change.items())[:2], place=0)
+        tried = (replace(settings, **change), _TRIAL_CODE_LENGTH)
         coder = on_images("draw-patch-atoms", _TrialImages.draw, images, *tried)
         codes = [
             on_images("code-trial-images", _TrialImages.encode, images, coder, part, n_parts)
@@ -145,93 +114,41 @@ def draw_patch_coder(
             [on_images("try-patch-settings", _TrialImages.errors, images, penalties, *codes)]
         )[0]
 
-    if sample.labels is not None and 1 < len(np.unique(sample.labels)) < len(sample):
+    if _can_judge(sample.labels):
         lowest, penalty = min(zip(errors({}, *_TRIAL_PENALTIES), _TRIAL_PENALTIES, strict=True))
         for alternatives in trials:
             for change in alternatives:
-                if "mirror" in change and lowest.mistakes < _MISTAKES_TO_MIRROR:
+                if change.keys() & _FOR_HARD_IMAGES and lowest.mistakes < _MANY_MISTAKES:
                     continue
                 if (found := errors(change, penalty)[0]).error < lowest.error * (1 - _MARGIN):
                     settings, lowest = replace(settings, **change), found
                     break
-    final = (settings, n_patch_atoms, widest_code(n_rows, min(lowest.error, 1.0)))
+    if given.n_patch_atoms != "auto":
+        settings = replace(settings, n_atoms=int(given.n_patch_atoms))
+    final = (settings, widest_code(n_rows, min(lowest.error, 1.0)))
     return executor.run([job("draw-patch-atoms", _TrialImages.draw, images, *final, place=0)])[0]
 
 
-def _plan(
-    shape: tuple[int, int, int],
-    patch_size: int | str,
-    threshold: float | str,
-    cells: int | str,
-    mirror: bool | str,
-) -> tuple[PatchSettings, list[list[dict[str, Any]]]]:
-    """The first settings, and groups of changes to try, of which at most one in a group is kept."""
-    height, width, channels = shape
-    side = math.sqrt(height * width)
-    shrink = max(1, min(round(side / _WORKING_SIDE), height, width))
-    # Strokes on a plain ground want only the strong responses; shaded objects also the faint ones.
-    faint: dict[str, Any] = {"relative_floor": 0.005}
-    trials = [[faint | {"threshold": 0.25} if isinstance(threshold, str) else faint], [{"overlap": 0.45}]]
-    if isinstance(patch_size, str):
-        size = int(np.clip(round(side / shrink / 4), 3, 7))
-        size = max(1, min(size, math.isqrt(_MOST_PATCH_VALUES // channels)))
-        if size > 3:
-            trials.append([{"patch_size": max(3, size - 2)}])
-        if shrink > 1:
-            trials.append([{"shrink": shrink // 2}])
-    else:
-        if patch_size > max(height, width):
-            raise InputError(f"patch_size={patch_size} is larger than the {height} x {width} images")
-        size = int(patch_size)
-        shrink = max(
-            step for step in range(1, shrink + 1) if step == 1 or (size % step == 0 and size >= 4 * step)
-        )
-        size //= shrink
-    if (values := min(size, height) * min(size, width) * channels) > _MOST_PATCH_VALUES:
-        raise InputError(
-            f"a patch would hold {values} values and the limit is {_MOST_PATCH_VALUES}: lower patch_size, "
-            "and check that image_shape has the channels last"
-        )
-    settings = PatchSettings(shrink, size)
-    if not isinstance(threshold, str):
-        settings = replace(settings, threshold=float(threshold))
-    if isinstance(cells, str):
-        trials.append([{"cells": 6}, {"cells": 3}])
-    elif cells > max(height, width):
-        raise InputError(
-            f"pool_grid={cells} has more cells a side than the {height} x {width} images have pixels"
-        )
-    else:
-        settings = replace(settings, cells=int(cells))
-    trials.append([{"brightness": 0.3}])
-    if isinstance(mirror, str):  # last, as it doubles the cost of a trial
-        return settings, [*trials, [{"mirror": True}]]
-    return replace(settings, mirror=bool(mirror)), trials
-
-
-def _grid(frame: Frame, cells: int, exact: bool) -> tuple[int, int]:
-    """Cells down and across: `cells` each way if `exact`, otherwise about cells^2 that are near square."""
-    height, width = frame.sides
-    down = across = cells
-    if not exact:
-        down = int(np.clip(round(cells * math.sqrt(height / width)), 1, cells**2))
-        across = int(np.clip(round(cells * math.sqrt(width / height)), 1, cells**2))
-    return min(down, height), min(across, width)
+def _can_judge(labels: Array | None) -> bool:
+    """Whether the labels differ, and some class has two rows."""
+    if labels is None:
+        return False
+    return 1 < len(np.unique(labels, axis=0)) < len(labels) + (labels.ndim > 1)
 
 
 def trial_rows(sample: Block) -> Block:
     """A bounded sample without copies, of few enough classes that a row has others of its class."""
     count = int(np.clip(_TRIAL_VALUES // sample.X.shape[1], 64, _TRIAL_ROWS))
     rows = np.sort(np.unique(row_hashes(sample.X), return_index=True)[1])
-    if sample.labels is not None and len(rows) > count:
-        labels = sample.labels[rows]
+    if len(rows) > count:
+        labels = sample.class_indices[rows]
         first_seen = np.sort(np.unique(labels, return_index=True)[1])
         rows = rows[np.isin(labels, labels[first_seen[: count // _TRIAL_ROWS_A_CLASS]])]
     return sample[rows[:count]]
 
 
 def _left_out_error(codes: Array, labels: Array, penalty: float) -> _LeftOut:
-    """The leave-one-out errors of rbf kernel ridge regression from codes to one-hot labels."""
+    """The leave-one-out errors of rbf kernel ridge regression from codes to one-hot labels or numbers."""
     codes = codes - codes.mean(axis=0)
     products = codes @ codes.T
     lengths = products.diagonal().copy()
@@ -240,10 +157,15 @@ def _left_out_error(codes: Array, labels: Array, penalty: float) -> _LeftOut:
     kernel = np.exp((2 * products - lengths - lengths[:, None]) * (_TRIAL_GAMMA / lengths.mean()))
     kernel = kernel.astype(np.float64)
     kernel.flat[:: len(kernel) + 1] += penalty
-    targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
-    targets -= targets.mean(axis=0)
+    is_numeric = labels.ndim > 1
+    targets = labels if is_numeric else labels[:, None] == np.unique(labels)
+    targets = targets - targets.mean(axis=0)
+    if is_numeric:
+        targets = targets[:, np.ptp(targets, axis=0) > 0]
+        targets /= targets.std(axis=0) * math.sqrt(targets.shape[1])
     # Row i's residual when it is left out is (K^-1 H)_i / (K^-1)_ii.
     root, _ = lapack.dtrtri(cholesky(kernel.T, lower=True, overwrite_a=True), lower=True, overwrite_c=True)
     residuals = root.T @ (root @ targets) / np.einsum("ij,ij->j", root, root)[:, None]
+    error = float(np.mean(np.sum(residuals**2, axis=1)))
     is_wrong = (targets - residuals).argmax(axis=1) != targets.argmax(axis=1)
-    return _LeftOut(float(np.mean(np.sum(residuals**2, axis=1))), float(is_wrong.mean()))
+    return _LeftOut(error, error if is_numeric else float(is_wrong.mean()))
