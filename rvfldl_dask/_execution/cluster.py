@@ -18,7 +18,7 @@ from distributed import Client, Future, KilledWorker, as_completed, default_clie
 from rvfldl_dask._errors import ClusterError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.checks import check_scheduler, check_workers
-from rvfldl_dask._execution.dask_hooks import disable_message_logs, mark_as_root
+from rvfldl_dask._execution.dask_hooks import disable_message_logs, forbid_stealing, mark_as_root
 from rvfldl_dask._execution.graph import Graph, build_graph
 from rvfldl_dask._execution.jobs import Job, Persisted, Workers
 from rvfldl_dask._execution.limits import machine_memory
@@ -79,6 +79,7 @@ class ClusterExecutor:
         self._in_process = self.watchdog.address.startswith("inproc://")
         self._planned_workers, self._keep_workers = planned_workers, keep_workers
         self._places: list[str] = []
+        self._placed_names: set[str] = set()
         self._requirements = Requirements(__version__)
         check_scheduler(self.watchdog)
         self.watchdog.await_workers(min_workers)
@@ -215,9 +216,14 @@ class ClusterExecutor:
             return self.client.get(graph.tasks, graph.outputs, sync=False)
 
     def _placing(self, graph: Graph) -> AbstractContextManager[object]:
-        """Other workers are allowed, so that a job still runs once its own has died."""
+        """Other workers are allowed, so that a job still runs once its own has died. While that lives, none
+        may steal the job, whose inputs and result would have to travel.
+        """
         if not graph.places or len(addresses := self._addresses()) == 1:
             return nullcontext()
+        if names := set(map(key_split, graph.places.keys() & graph.job_keys)) - self._placed_names:
+            self.watchdog.call(lambda: self.client.run_on_scheduler(forbid_stealing, names))
+            self._placed_names |= names
         workers = defaultdict(
             list, {key: [addresses[at % len(addresses)]] for key, at in graph.places.items()}
         )

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from dask.task_spec import Task
-from distributed import Client, SpecCluster, Worker, performance_report
+from distributed import Client, SpecCluster, Worker, performance_report, stealing
 from distributed.comm.inproc import global_manager
 
 _failed_keys: deque[Any] = deque(maxlen=1000)
@@ -27,6 +28,11 @@ class HandshakeTimeoutClient(Client):
 def mark_as_root(task: Task) -> None:
     """Have the scheduler queue the task for the next free worker, wherever its inputs are."""
     task._data_producer = True
+
+
+def forbid_stealing(names: Iterable[str]) -> None:
+    """On the scheduler: keep idle workers from taking tasks of these names, as it does for very short ones."""
+    stealing.fast_tasks.update(names)
 
 
 def set_in_process_host(host: str) -> None:

@@ -132,7 +132,7 @@ def tree_sum(name: str, parts: Sequence[Job | Persisted], tags: tuple[str, ...] 
 def in_waves(jobs: Sequence[Job], size: int, executor: Executor, label: str = "") -> list[Persisted]:
     """Persist the jobs, at most `size` at a time at each place.
 
-    That bounds their memory, and leaves none waiting that an idle worker would take, with its large inputs.
+    That bounds their memory.
     """
     earlier: Counter[int | None] = Counter()
     waves: dict[int, list[Job]] = {}

@@ -61,7 +61,6 @@ def draw_map(
         larger_eta = smoothing_eta(distinct.hashes[: distinct.size])
         coder, eta, gamma = _tune_nodes(tuning, coder, fitting, gamma, larger_eta)
     coding = Coding(scaler, coder, dtype, settings.coder.is_cheap, executor)
-    # Apart from the landmarks: an idle worker would take whichever job waited, and send its codes back.
     [codes] = executor.persist(
         [coding.job("code-tuning-rows", tuning.rows.X if rbf else tuning.rows.X[-512:])]
     )

@@ -1,5 +1,6 @@
 """The sums over rows of a group of cells: all that their part of the ridge problem needs."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -45,6 +46,9 @@ class RunCells:
     feature_map: TableMap
     run: int
     cells: Cells
+
+    def __sizeof__(self) -> int:
+        return sys.getsizeof(self.feature_map) + sys.getsizeof(self.cells)
 
     def group(self, numbers: range) -> CellGroup:
         feature_map, offsets = self.feature_map, self.cells.offsets[numbers.start : numbers.stop + 1]

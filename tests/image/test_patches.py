@@ -161,19 +161,19 @@ def test_the_atoms_and_the_grid_that_are_given_are_the_last_layers():
     assert (coder.grid, coder.second.grid, coder.encode(X).shape) == ((6, 6), (3, 3), (12, 2 * 7 * 9))
 
 
-def test_validation_adds_a_layer_where_the_classes_differ_in_how_parts_meet():
-    # Two squares of each kind of stripes, anywhere, in like or unlike pairs. No patch spans a pair's gap.
-    rng, y = np.random.default_rng(0), np.arange(400) % 2
-    images, stripes = rng.normal(0, 0.1, (400, 24, 24)), np.tile([1.0, -1.0], (4, 2))
+def test_validation_adds_a_layer_where_the_classes_differ_in_the_order_of_parts():
+    # Bands of red, green and blue dots in either cyclic order. Each band starts anywhere, and no patch
+    # holds two dots.
+    rng, y = np.random.default_rng(0), np.arange(160) % 2
+    images = rng.normal(0, 0.05, (160, 48, 48, 3))
     for image, label in zip(images, y, strict=True):
-        kinds = [stripes, stripes.T][:: rng.choice([1, -1])]
-        for half, own in enumerate(kinds):
-            top, left = 12 * half + rng.integers(6), rng.integers(12)
-            image[top : top + 4, left : left + 12] += np.hstack([own, 0 * own, own.T if label else own])
-    X = images.reshape(400, -1)
-    assert draw(X, (24, 24), y).second is not None
+        for top in range(1, 48, 8):
+            colours = (rng.integers(3) + np.arange(12) * (1 if label else -1)) % 3
+            image[top, rng.integers(4) :: 4] += np.eye(3)[colours]
+    X, shape = images.reshape(160, -1), (48, 48, 3)
+    assert draw(X, shape, y, patch_size=3).second is not None
     for own in ({"patch_layers": 1}, {"n_patch_atoms": 8}, {"pool_grid": 2}):
-        assert draw(X, (24, 24), y, **own).second is None
+        assert draw(X, shape, y, patch_size=3, **own).second is None
 
 
 def test_validation_serves_numeric_targets_in_any_units():
