@@ -31,7 +31,7 @@ def mark_as_root(task: Task) -> None:
 
 
 def forbid_stealing(names: Iterable[str]) -> None:
-    """On the scheduler: keep idle workers from taking tasks of these names, as it does for very short ones."""
+    """On the scheduler: keep idle workers from taking tasks of these names, as if they were very short."""
     stealing.fast_tasks.update(names)
 
 
