@@ -23,11 +23,9 @@ def draw_sample(source: Source, executor: Executor) -> Block:
 
 def varied(rows: Block, count: int) -> Block:
     """`count` rows of as many classes as possible, sorted by class."""
-    if rows.labels is None:
-        return rows[:count]
-    earlier = ranks_in_class(rows.labels)
-    chosen = np.argsort(earlier, kind="stable")[:count]
-    return rows[chosen[np.argsort(rows.labels[chosen], kind="stable")]]
+    labels = rows.class_indices
+    chosen = np.argsort(ranks_in_class(labels), kind="stable")[:count]
+    return rows[chosen[np.argsort(labels[chosen], kind="stable")]]
 
 
 def guess_image_shape(X: Array) -> tuple[int, ...] | None:

@@ -102,7 +102,10 @@ def build_report(
     if image_shape and np.prod(image_shape) != source.n_features:
         raise InputError(f"the image shape {image_shape} does not match the {source.n_features} features")
     labelled = task.supervised and source.task_name != "reconstruction"
-    source = fitted.spec.with_labels(source).labelled() if labelled else source
+    if labelled:
+        source = fitted.spec.with_labels(source).labelled()
+    elif source.partly_labelled:
+        source = source.unlabelled()
     if not len(sample := draw_sample(source, executor)):
         raise InputError(f"{data_name} has no rows")
     scores = fitted.evaluate(source, executor) if labelled or not task.supervised else None

@@ -133,6 +133,17 @@ def test_a_dictionary_without_labels():
     assert not page.rows
 
 
+@pytest.mark.parametrize(
+    ("task", "y"),
+    [("regression", np.linspace(0, 1, 100)), ("classification", np.ma.masked_less(DIGIT_LABELS[:100], 5))],
+)
+def test_a_dictionary_on_rows_with_other_labels_than_classes(task, y):
+    model = RVFLDictionaryLearning(5, n_hidden=40, random_state=0).fit(DIGITS[:300])
+    page = report(model, DIGITS[:100], y, image_shape=(8, 8), task=task)
+    assert "sample 1" in page.text
+    assert page.images["Originals and reconstructions"]
+
+
 def test_a_margin_model_on_rows_without_labels():
     model = GEBDDLClassifier(20, max_iter=2, random_state=0).fit(DIGITS[:200], DIGIT_LABELS[:200])
     page = report(model, DIGITS[:50], image_shape=(8, 8))
