@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
 from stored_data import contents
 
 from rvfldl_dask import load_model
@@ -74,3 +75,10 @@ def test_a_model_answers_and_learns_as_it_did(name, target):
     assert_allclose(answer(X), answers[name], atol=1e-6)
     model.partial_fit(X[100:], rows[target][100:])
     assert_allclose(answer(X), answers[f"{name} updated"], atol=1e-4)
+
+
+def test_a_model_with_two_layers_of_patches():
+    X, y = load_digits(n_class=3, return_X_y=True)
+    model, (before, after) = load_model(FILES / "models/patches"), np.load(FILES / "models/patches.npy")
+    assert_allclose(model.decision_function(X[60:80]), before, atol=1e-6)
+    assert_allclose(model.partial_fit(X[40:60], y[40:60]).decision_function(X[60:80]), after, atol=1e-4)
