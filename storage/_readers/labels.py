@@ -96,10 +96,12 @@ class LabelPlan:
         if options.task and known not in (None, options.task):
             raise InputError(f"--task is {options.task}, but {expected.owner} is for {known}")
         task, notes, counts, fraction = options.task or known, [], Counter[str](), None
-        classes = set(expected.classes or ())
+        uncounted = set(expected.classes or ())
+        if options.unlabelled_value is not None:
+            uncounted.add(label_text(options.unlabelled_value))
         for sample in () if options.task or task == "regression" else samples:
             texts = map(label_text, sample[: 2**16 // width + 1].ravel().tolist())
-            counts.update(text for text in texts if text not in classes)
+            counts.update(text for text in texts if text not in uncounted)
             if not (fraction := _fraction_among(counts)) or len(counts) > _MOST_FRACTIONAL_CLASSES:
                 break
         if fraction and len(counts) > min(_MOST_FRACTIONAL_CLASSES, max(5, counts.total() / 2)):

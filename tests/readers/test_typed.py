@@ -306,6 +306,8 @@ def test_counts_stay_classes_with_a_warning(csv):
     assert "--task regression" in result.notes
     assert not read(csv(counts), task="classification").notes
     assert not read(csv(counts.assign(label=np.arange(N) % 40))).notes
+    few = counts.assign(label=np.where(np.arange(N) < 10, np.arange(N), -1))
+    assert "look like counts" not in read(csv(few), unlabelled_value=-1).notes
 
 
 def test_a_row_of_totals_below_a_mixed_table(csv):
