@@ -25,9 +25,10 @@ from rvfldl_dask._tables.dictionary import fit_dictionary
 from rvfldl_dask._tables.drawing import draw_table_map
 from rvfldl_dask._tables.facts import table_facts
 from rvfldl_dask._tables.feature_map import TableMap
-from rvfldl_dask._tables.network import TableNetwork, blend_runs
+from rvfldl_dask._tables.network import TableNetwork, blend_runs, with_links
 from rvfldl_dask._tables.plan import table_plan
 from rvfldl_dask._tables.points import Objective, Points, count_distinct, merge_copies
+from rvfldl_dask._tables.ranking import discriminant
 from rvfldl_dask._tables.routing import CellPass, fetched
 from rvfldl_dask._tables.settings import TableSettings, most_runs
 from rvfldl_dask._tables.solving import SolvedRun, draw_cells, share_runs, solve_from_rows, solve_from_sums
@@ -122,9 +123,7 @@ class TableMethod(Method):
             with training.stage("solve"):
                 runs = share_runs(feature_map, cells)
                 solved = solve_from_rows(runs, points, n_held_out, self.settings.mu2, training.executor)
-            trained = self._blend(
-                training, feature_map, held_out, solved, points.X, points, points[:n_held_out]
-            )
+            trained = self._blend(training, state, held_out, solved, points.X, points, points[:n_held_out])
         return replace(trained, state=state if self.settings.keep_sums else None)
 
     def _from_sums(
@@ -147,7 +146,7 @@ class TableMethod(Method):
             solved = solve_from_sums(runs, centres, sums, scored, self.settings.mu2, executor)
             kept = replace(frozen, sums=fetched(sums, executor) if keep_sums else ())
         new = TableState(feature_map, sample, kept)
-        trained = self._blend(training, feature_map, held_out, solved, frozen.centres, points, scored)
+        trained = self._blend(training, new, held_out, solved, frozen.centres, points, scored)
         is_frozen = state.frozen is not None or len(state.sample) >= state.sample.size
         return replace(
             trained,
@@ -189,7 +188,7 @@ class TableMethod(Method):
     def _blend(
         self,
         training: Training,
-        feature_map: TableMap,
+        state: TableState,
         sample: Sample,
         solved: Sequence[SolvedRun],
         centres: Array,
@@ -197,18 +196,20 @@ class TableMethod(Method):
         scored: Points,
     ) -> Trained:
         """`sample` holds the held-out rows, and `scored` their points."""
-        settings, task = self.settings, training.task
+        settings, task, feature_map = self.settings, training.task, state.feature_map
         objective = Objective(task, feature_map.unit_weight)
         with training.stage("blend"):
             held_out = leave_one_out(sample, scored, solved, objective, feature_map.copy_weight)
             shares, outputs = blend(
                 held_out, [own.view for own in feature_map.members[: len(solved)]], objective
             )
+            runs, head = blend_runs(feature_map, solved, shares)
+            if found := discriminant(feature_map, state.sample, held_out, objective):
+                head, outputs = with_links(head, found[0]), outputs + found[1]
             knee = choose_knee(held_out.scored(outputs), task)
             restorer = (
                 fit_dictionary(feature_map.code, points, settings.mu1) if settings.fit_dictionary else None
             )
-            runs, head = blend_runs(feature_map, solved, shares)
             network = TableNetwork(feature_map.code, runs, head, centres, restorer, knee, feature_map.dtype)
             rows = held_out.scored(bend(outputs, knee))
             facts = table_facts(network, solved, held_out, task.score(rows), task, settings.n_folds)

@@ -141,3 +141,9 @@ def blend_runs(
         parts.append(member.shared.unwhitened(run.shared_weights * share))
     links, hidden, intercepts = zip(*parts, strict=True)
     return tuple(runs), Layer(np.concatenate([np.sum(links, axis=0), *hidden]), np.sum(intercepts, axis=0))
+
+
+def with_links(head: Layer, links: Layer) -> Layer:
+    """The head with a layer on the code alone added to it."""
+    n_nodes = len(head.weights) - len(links.weights)
+    return head + Layer(np.pad(links.weights, ((0, n_nodes), (0, 0))), links.intercept)
