@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from business_sets import with_calendar
 from commands import HEADER, add_work_flag, work_folder
 from common import parser, print_table, timed
 from table_sets import STRONG, TABLES, Split, fit_ours, kept, lightgbm
@@ -45,17 +46,6 @@ def load_in_time(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     texts = frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
     frame = frame.astype(dict.fromkeys(texts, "category")).reset_index(drop=True)
     return frame, y.astype(float) if regression else np.unique(y, return_inverse=True)[1]
-
-
-def with_calendar(frame: pd.DataFrame) -> pd.DataFrame:
-    """Each time as its instant and its calendar parts, under names that LightGBM takes."""
-    for name in frame.select_dtypes(["datetime", "datetimetz"]):
-        time = frame[name].dt
-        parts = {
-            f"{name} {part}": getattr(time, part) for part in ("hour", "day_of_week", "day_of_year", "month")
-        }
-        frame = frame.assign(**parts, **{name: time.as_unit("s").astype("int64")})
-    return frame.set_axis([f"c{number}" for number in range(frame.shape[1])], axis=1)
 
 
 def periods(frame: pd.DataFrame, y: np.ndarray) -> Iterator[Split]:

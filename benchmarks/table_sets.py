@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 from sklearn.model_selection import train_test_split
 
 _KNOWN_AFTER_TAKEOFF = ("dep_time", "dep_delay", "arr_time", "air_time")
@@ -46,12 +46,22 @@ class Split:
     X_test: pd.DataFrame
     y_test: np.ndarray
     regression: bool
+    exposure: np.ndarray | None = None
+    test_exposure: np.ndarray | None = None
+    has_text: bool = False
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The exposure with a mean of 1, which the peers' penalties expect."""
+        return None if self.exposure is None else self.exposure / self.exposure.mean()
 
     def outputs(self, model: Any) -> np.ndarray:
         return model.predict(self.X_test) if self.regression else model.predict_proba(self.X_test)
 
     def error(self, outputs: np.ndarray) -> float:
-        """RMSE; in percent, 1 - AUC for two classes and otherwise 1 - accuracy."""
+        """RMSE, or a count's Poisson deviance. In percent, 1 - AUC for two classes, or 1 - accuracy."""
+        if self.test_exposure is not None:
+            return mean_poisson_deviance(self.y_test * self.test_exposure, outputs * self.test_exposure)
         if self.regression:
             return float(np.sqrt(np.mean((outputs.ravel() - self.y_test) ** 2)))
         if outputs.shape[1] == 2:
@@ -81,27 +91,35 @@ def fit_ours(split: Split, seed: int) -> Any:
     from rvfldl_dask import RVFLDLClassifier, RVFLDLRegressor
 
     kind = RVFLDLRegressor if split.regression else RVFLDLClassifier
-    return kind(random_state=seed).fit(split.X_train, split.y_train)
+    return kind(random_state=seed).fit(split.X_train, split.y_train, sample_weight=split.exposure)
 
 
 def lightgbm(split: Split, seed: int, **params: Any) -> Any:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
+    if split.exposure is not None:
+        params = params | {"objective": "poisson"}
     return (LGBMRegressor if split.regression else LGBMClassifier)(verbose=-1, random_state=seed, **params)
 
 
 def fit_default_lightgbm(split: Split, seed: int) -> Any:
-    return lightgbm(split, seed).fit(split.X_train, split.y_train)
+    return lightgbm(split, seed).fit(split.X_train, split.y_train, sample_weight=split.weights)
 
 
 def fit_strong_lightgbm(split: Split, seed: int) -> Any:
     """Up to 2000 trees of 127 leaves, stopped after 50 rounds without gain on a tenth of the rows."""
     from lightgbm import early_stopping
 
-    X, X_stop, y, y_stop = train_test_split(split.X_train, split.y_train, test_size=0.1, random_state=seed)
-    model = lightgbm(split, seed, **STRONG)
+    X, y, weights = split.X_train, split.y_train, split.weights
+    if weights is None:
+        weights = np.ones(len(y))
+    X, X_stop, y, y_stop, weights, stop_weights = train_test_split(
+        X, y, weights, test_size=0.1, random_state=seed
+    )
+    stop = {"eval_set": [(X_stop, y_stop)], "eval_sample_weight": [stop_weights]}
     with warnings.catch_warnings(action="ignore"):  # newer releases prefer other names for eval_set
-        return model.fit(X, y, eval_set=[(X_stop, y_stop)], callbacks=[early_stopping(50, verbose=False)])
+        model = lightgbm(split, seed, **STRONG)
+        return model.fit(X, y, weights, **stop, callbacks=[early_stopping(50, verbose=False)])
 
 
 def kept(work: Path, name: str, measure: Callable[[], dict[str, float]]) -> dict[str, float]:

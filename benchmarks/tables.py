@@ -1,133 +1,127 @@
-"""Untouched defaults against two settings of LightGBM on nine public tables: error, time and model size.
+"""Untouched defaults against CatBoost and two settings of LightGBM on twenty public tables.
 
-With --xrfm, xRFM joins in on the tables of up to so many rows. With --work, finished fits are kept.
+With --work, finished fits are kept. --plot draws the errors against the processor time.
 """
 
-import tempfile
+import time
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from business_sets import ALL_TABLES, BUSINESS, PEERS, for_peers, load_any
 from commands import HEADER, add_work_flag, compare, work_folder
-from common import load, parser, print_table, timed
-from sklearn.model_selection import train_test_split
-from table_sets import (
-    TABLES,
-    Split,
-    fit_default_lightgbm,
-    fit_ours,
-    fit_strong_lightgbm,
-    kept,
-    load_table,
-    megabytes,
-)
+from common import parser, print_table, timed
+from table_sets import Split, fit_ours, kept
 
-CONTESTANTS = {"ours": fit_ours, "default": fit_default_lightgbm, "strong": fit_strong_lightgbm}
+CONTESTANTS = {"ours": fit_ours} | PEERS
+NAMES = {"ours": "Ours", "catboost": "CatBoost", "default": "Default LightGBM", "strong": "Strong LightGBM"}
 Results = dict[str, dict[str, float]]
 
 
-def measure(fit: Callable[[Split, int], Any], split: Split, seed: int) -> dict[str, float]:
-    seconds, model = timed(fit, split, seed)
+def measure(fit: Callable[[Split, int], Any], rows: Callable[[], Split], seed: int) -> dict[str, float]:
+    """`fit` is processor time. A peer's leaves out the vectorising of its texts."""
+    split = rows()
+    start = time.process_time()
+    model = fit(split, seed)
+    seconds = time.process_time() - start
     predict_seconds, outputs = timed(split.outputs, model)
     result = {"error": split.error(outputs), "fit": seconds, "predict": predict_seconds}
-    if fit is fit_ours:
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(Path(folder, "model"))
-            result["size"] = megabytes(Path(folder))
+    if (exposure := split.test_exposure) is not None:
+        result["total"] = float(outputs @ exposure / (split.y_test @ exposure))
     return result
 
 
-def measure_xrfm(split: Split, seed: int) -> dict[str, float]:
-    """Its defaults, on standardised numbers and one-hot categories, with a fifth of the rows to validate."""
-    from xrfm import xRFM
-
-    frame, n = pd.concat([split.X_train, split.X_test]), len(split.X_train)
-    numbers = frame.select_dtypes(exclude="category").astype(float)
-    numbers = ((numbers - numbers[:n].mean()) / numbers[:n].std().replace(0, 1)).fillna(0)
-    levels = [pd.get_dummies(frame[column]) for column in frame.select_dtypes("category")]
-    X = np.hstack([numbers, *levels]).astype(np.float32)
-    offset, scale = (split.y_train.mean(), split.y_train.std()) if split.regression else (0, 1)
-    y = ((split.y_train - offset) / scale).astype(np.float32)[:, None] if split.regression else split.y_train
-    X_fit, X_stop, y_fit, y_stop = train_test_split(X[:n], y, test_size=0.2, random_state=seed)
-    model = xRFM(device="cpu", random_state=seed, verbose=False)
-    model.fit(X_fit, y_fit, X_stop, y_stop)
-    return {"error": split.error(np.asarray(replace(split, X_test=X[n:]).outputs(model)) * scale + offset)}
+def contest(work: Path, table: str, load: Callable[[], Split], names: list[str], n_seeds: int) -> Results:
+    rows = cache(load)
+    peers_rows, results = cache(lambda: for_peers(rows())), {}
+    for name in names:
+        fit = partial(measure, CONTESTANTS[name], rows if name == "ours" else peers_rows)
+        runs = [kept(work, f"{table}-{name}-{seed}", partial(fit, seed)) for seed in range(n_seeds)]
+        results[name] = {key: mean(run[key] for run in runs) for key in runs[0]}
+    return results
 
 
-def letter(folder: Path) -> Split:
-    data = load(folder, "letter")
-    return Split(data.X_train, data.y_train, data.X_test, data.y_test, regression=False)
+def lead(results: Results) -> float:
+    return results["ours"]["error"] / min(results[peer]["error"] for peer in PEERS)
 
 
 def verdict(measure: str, value: float, bound: float, unit: str = "") -> list[str]:
-    return [measure, f"{value:.3g} {unit}", "", "", f"<= {bound:g}", "yes" if value <= bound else "NO"]
+    return [measure, f"{value:.4g} {unit}", "", "", f"<= {bound:g}", "yes" if value <= bound else "NO"]
 
 
-def targets(results: dict[str, Results], letter_size: float) -> list[list[str]]:
-    def ratios(peer: str) -> list[float]:
-        return [own["ours"]["error"] / own[peer]["error"] for own in results.values()]
-
-    def total(name: str) -> float:
-        return sum(own[name]["fit"] for own in results.values())
-
+def targets(results: dict[str, Results]) -> list[list[str]]:
+    leads = {table: lead(found) for table, found in results.items()}
+    business = [leads[table] for table in leads if table in BUSINESS] or [np.nan]
+    seconds = (sum(found[name]["fit"] for found in results.values()) for name in ("ours", "catboost"))
     rows = [
-        verdict("median error / default LightGBM's", median(ratios("default")), 0.89),
-        verdict("largest error / default LightGBM's", max(ratios("default")), 1.08),
-        verdict("median error / strong LightGBM's", median(ratios("strong")), 1.0),
-        compare("all fits / strong LightGBM's", total("ours"), total("strong"), "s", "<= 1.5"),
-        verdict("letter's model with its sums", letter_size, 50, "MB"),
+        verdict("median error / the best peer's", median(leads.values()), 0.95),
+        verdict("the same on the business tables", median(business), 0.97),
+        verdict("largest error / the best peer's", max(leads.values()), 1.05),
+        compare("processor time of all fits / CatBoost's", *seconds, "s", "<= 0.25"),
     ]
-    if "Covertype" in results:
-        ours, strong = results["Covertype"]["ours"], results["Covertype"]["strong"]
-        rows += [
-            verdict("Covertype's error", ours["error"], 7, "%"),
-            compare("Covertype's fit / strong LightGBM's", ours["fit"], strong["fit"], "s", "<= 0.5"),
-            compare(
-                "Covertype's predict / strong LightGBM's", ours["predict"], strong["predict"], "s", "<= 1"
-            ),
-            verdict("Covertype's model with its sums", ours["size"], 300, "MB"),
-        ]
+    for table, found in results.items():
+        if "total" in (ours := found["ours"]):
+            lightgbm = min(found[name]["error"] for name in ("default", "strong"))
+            rows.append(verdict(f"{table}: deviance / LightGBM's", ours["error"] / lightgbm, 1.01))
+            rows.append(verdict(f"{table}: the total's error", 100 * abs(ours["total"] - 1), 2, "%"))
     return rows
+
+
+def print_results(results: dict[str, Results]) -> None:
+    rows = [
+        [
+            table,
+            *(f"{found[name]['error']:.5g}" for name in NAMES),
+            f"{lead(found):.3f}",
+            *(f"{found[name]['fit']:.1f}" for name in NAMES),
+        ]
+        for table, found in results.items()
+    ]
+    seconds = (f"Seconds, {name}" for name in NAMES.values())
+    print_table(["Table", *NAMES.values(), "Ours / best", *seconds], rows)
+    print()
+
+
+def plot(results: dict[str, Results], path: Path) -> None:
+    """A dot for each table and contestant, and a large one at each contestant's medians."""
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
+    for name, label in NAMES.items():
+        x, y = (
+            [found[name][key] / found["catboost"][key] for found in results.values()]
+            for key in ("fit", "error")
+        )
+        dots = axes.scatter(x, np.clip(y, 0.7, 1.3), s=14, alpha=0.5)
+        axes.scatter(median(x), median(y), s=160, color=dots.get_facecolor(), alpha=1, label=label)
+    axes.set(
+        xscale="log", xlabel="Processor time / CatBoost's", ylabel="Error / CatBoost's, cut at 0.7 and 1.3"
+    )
+    axes.legend(title="Large: the median", loc="lower left")
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     arguments = parser(__doc__)
     add_work_flag(arguments)
-    arguments.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    arguments.add_argument("--seeds", type=int, default=3)
-    arguments.add_argument(
-        "--xrfm", type=int, default=0, metavar="ROWS", help="xRFM's largest table; one seed"
-    )
+    arguments.add_argument("--tables", nargs="+", choices=ALL_TABLES, default=ALL_TABLES)
+    arguments.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES), help="for --work to keep")
+    arguments.add_argument("--seeds", type=int, default=1)
+    arguments.add_argument("--plot", type=Path, metavar="PNG")
     args = arguments.parse_args()
-    results: dict[str, Results] = {}
-    rows = []
     with work_folder(args.work) as work:
-        letter_size = kept(work, "letter-ours-0", partial(measure, fit_ours, letter(args.data), 0))["size"]
-        for table in args.tables:
-            split, own = load_table(args.data, table), results.setdefault(table, {})
-            for name, fit in CONTESTANTS.items():
-                runs = [
-                    kept(work, f"{table}-{name}-{n}", partial(measure, fit, split, n))
-                    for n in range(args.seeds)
-                ]
-                own[name] = {key: mean(run[key] for run in runs) for key in runs[0]}
-            xrfm = ""
-            if len(split.X_train) <= args.xrfm:
-                xrfm = f"{kept(work, f'{table}-xrfm-0', partial(measure_xrfm, split, 0))['error']:.5g}"
-            errors = [f"{own[name]['error']:.5g}" for name in CONTESTANTS]
-            seconds = [f"{own[name]['fit']:.1f}" for name in CONTESTANTS]
-            rows.append([table, *errors, xrfm, *seconds, f"{own['ours']['size']:.0f}"])
-    names = ["ours", "default LightGBM", "strong LightGBM"]
-    print_table(
-        ["Table", *(f"Error, {n}" for n in (*names, "xRFM")), *(f"Seconds, {n}" for n in names), "MB"], rows
-    )
-    print()
-    print_table(HEADER, targets(results, letter_size))
+        results = {
+            table: contest(work, table, partial(load_any, args.data, table), args.only, args.seeds)
+            for table in args.tables
+        }
+    if set(args.only) == set(NAMES):
+        print_results(results)
+        print_table(HEADER, targets(results))
+        if args.plot:
+            plot(results, args.plot)
 
 
 if __name__ == "__main__":
