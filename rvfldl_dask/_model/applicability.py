@@ -41,17 +41,28 @@ def _given(params: Params, defaults: Params) -> list[str]:
     return [name for name, default in defaults.items() if params.get(name, default) != default]
 
 
-def idle_parameters(params: Params) -> dict[str, str]:
-    """The parameters that are set although they cannot act, each with the setting that it needs."""
-    # A dictionary learner always fits its dictionary, and has a number as its default eta.
-    given = _given(params, _DEFAULTS if "fit_dictionary" in params else _DEFAULTS | {"eta": SMALL_ETA})
+def _needs(params: Params) -> dict[str, str]:
+    """The parameters that cannot act, each with the setting that it needs."""
     whole = {**_DEFAULTS, "fit_dictionary": True, "refit": True, **params}
     return {
         name: " or ".join(f"{other}={value!r}" for other, value in settings)
         for names, settings in _NEEDS.items()
         for name in names
-        if name in given and not any(whole[other] == value for other, value in settings)
+        if not any(whole[other] == value for other, value in settings)
     }
+
+
+def idle_parameters(params: Params) -> dict[str, str]:
+    """Those of them that are set."""
+    # A dictionary learner always fits its dictionary, and has a number as its default eta.
+    given = _given(params, _DEFAULTS if "fit_dictionary" in params else _DEFAULTS | {"eta": SMALL_ETA})
+    return {name: need for name, need in _needs(params).items() if name in given}
+
+
+def applying(params: Params, is_table_network: bool) -> dict[str, Any]:
+    """The parameters that act on the method that was trained."""
+    idle = {*_needs(params), *(_PLAIN_ONLY if is_table_network else ())}
+    return {name: value for name, value in params.items() if name not in idle}
 
 
 def plain_parameters(params: Params) -> list[str]:

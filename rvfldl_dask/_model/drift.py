@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from rvfldl_dask._data.blocks import Block
-from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sampling import Sample, SampledRows
 from rvfldl_dask._data.split import Split
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask.storage._labels import label_text
@@ -20,6 +20,7 @@ _N_CUTS = 2 * len(_DECILES)
 _N_BINS = _N_CUTS + 2  # the last is for gaps
 _MOST_SHIFT = 8.0  # that of rows which share no bin
 _MOST_COLUMNS, _MOST_NAMED, SAMPLE_ROWS = 1000, 8, 5000
+_BACKGROUND_ROWS, _BACKGROUND_VALUES = 1000, 2**16
 
 
 @stored("histograms")
@@ -114,20 +115,33 @@ def _rounded(values: Array) -> Array:
         return values.astype(np.float32)
 
 
+def _background(sample: Sample) -> Sample | None:
+    """The sample's first rows, without their labels. A dictionary, which has none, explains nothing."""
+    if sample.rows.labels is None:
+        return None
+    size = int(np.clip(_BACKGROUND_VALUES // sample.rows.X.shape[1], 16, _BACKGROUND_ROWS))
+    first = sample[: min(size, sample.size)]
+    return Sample(size, first.hashes, Block(first.rows.X, None, first.rows.weights)).cut(size)
+
+
 @stored("profile")
 @dataclass(frozen=True)
 class Profile:
-    """What the training rows' columns, and the predictions for held-out rows, look like."""
+    """What the training rows' columns, and the predictions for held-out rows, look like.
+
+    `background` is a sample of the training rows, against which predictions are explained.
+    """
 
     columns: Histograms | None = None
     outcomes: Histograms | None = None
     in_time: bool = False
+    background: Sample | None = None
 
     @classmethod
     def of(cls, schema: Schema, sampled: SampledRows, split: Split) -> "Profile":
         """Images and very wide rows are watched through their predictions alone."""
         if schema.image_shape is not None or schema.n_features > _MOST_COLUMNS:
-            return cls()
+            return cls().including(sampled, 0.0)
         rows = sampled.sample.rows[:SAMPLE_ROWS]
         columns = Histograms.for_columns(rows.X, schema.kinds)
         if split.kind == "time":
@@ -136,15 +150,19 @@ class Profile:
         return cls(columns, in_time=split.kind == "time").including(sampled, 0.0)
 
     def including(self, sampled: SampledRows, keep: float) -> "Profile":
+        background = self.background if keep else _background(sampled.sample)
+        if keep and background and (later := _background(sampled.sample)):
+            background = replace(background, rows=background.rows.weighted(keep)) + later
         rows = sampled.sample.rows[:SAMPLE_ROWS]
         if self.columns is None or not len(rows):
-            return self
+            return replace(self, background=background)
         if len(rows) < sampled.n_rows:  # a sample may favour the rare classes
             labels = rows.class_indices
             found = np.bincount(labels, rows.weights)[labels]
             rows = rows.weighted(sampled.class_totals[labels] / found)
         whole = len(rows) == len(sampled.sample) < sampled.sample.size
-        return replace(self, columns=self.columns.including(rows, sampled.n_rows, whole, keep))
+        columns = self.columns.including(rows, sampled.n_rows, whole, keep)
+        return replace(self, columns=columns, background=background)
 
     def predicting(self, outcomes: Block, are_classes: bool) -> "Profile":
         kinds = np.full(outcomes.X.shape[1], "category" if are_classes else "number")

@@ -45,10 +45,14 @@ class TrivialScores:
 
 @dataclass(frozen=True)
 class Curves:
-    """For the rarest classes, each one's precisions and recalls; and their probabilities and true shares."""
+    """For the rarest classes, each one's precisions and recalls; and their probabilities and true shares.
+
+    `shares` has each one's share of all rows.
+    """
 
     precision_recall: Mapping[str, tuple[Array, Array]]
     calibration: tuple[Array, Array]
+    shares: Array
 
 
 @dataclass(frozen=True)

@@ -144,5 +144,5 @@ class Tally:
                 log_loss=float(entr(shares).sum()) if n_known else None,
             ),
             skill=skill,
-            curves=Curves(curves, self._calibration(rarest)) if rarest else None,
+            curves=Curves(curves, self._calibration(rarest), shares[rarest]) if rarest else None,
         )
