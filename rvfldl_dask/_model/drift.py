@@ -115,13 +115,20 @@ def _rounded(values: Array) -> Array:
         return values.astype(np.float32)
 
 
-def _background(sample: Sample) -> Sample | None:
+def _with_class_totals(rows: Block, sampled: SampledRows) -> Block:
+    """A sample may favour the rare classes. This gives each class its weight among all rows."""
+    labels = rows.class_indices
+    return rows.weighted(sampled.class_totals[labels] / np.bincount(labels, rows.weights)[labels])
+
+
+def _background(sampled: SampledRows) -> Sample | None:
     """The sample's first rows, without their labels. A dictionary, which has none, explains nothing."""
-    if sample.rows.labels is None:
+    if (sample := sampled.sample).rows.labels is None:
         return None
     size = int(np.clip(_BACKGROUND_VALUES // sample.rows.X.shape[1], 16, _BACKGROUND_ROWS))
-    first = sample[: min(size, sample.size)]
-    return Sample(size, first.hashes, Block(first.rows.X, None, first.rows.weights)).cut(size)
+    first = sample[: min(size, sample.size or size)]
+    rows = first.rows if sample.size else _with_class_totals(first.rows, sampled)
+    return Sample(size, first.hashes, Block(rows.X, None, rows.weights)).cut(size)
 
 
 @stored("profile")
@@ -150,16 +157,14 @@ class Profile:
         return cls(columns, in_time=split.kind == "time").including(sampled, 0.0)
 
     def including(self, sampled: SampledRows, keep: float) -> "Profile":
-        background = self.background if keep else _background(sampled.sample)
-        if keep and background and (later := _background(sampled.sample)):
+        background = self.background if keep else _background(sampled)
+        if keep and background and (later := _background(sampled)):
             background = replace(background, rows=background.rows.weighted(keep)) + later
         rows = sampled.sample.rows[:SAMPLE_ROWS]
         if self.columns is None or not len(rows):
             return replace(self, background=background)
-        if len(rows) < sampled.n_rows:  # a sample may favour the rare classes
-            labels = rows.class_indices
-            found = np.bincount(labels, rows.weights)[labels]
-            rows = rows.weighted(sampled.class_totals[labels] / found)
+        if len(rows) < sampled.n_rows:
+            rows = _with_class_totals(rows, sampled)
         whole = len(rows) == len(sampled.sample) < sampled.sample.size
         columns = self.columns.including(rows, sampled.n_rows, whole, keep)
         return replace(self, columns=columns, background=background)
