@@ -26,7 +26,7 @@ from rvfldl_dask.storage._tally import Tally
 
 logger = logging.getLogger("rvfldl_dask")
 
-_ROLES = ("id_columns", "key_columns", "group_column", "time_column", "weight_column")
+_ROLES = ("id_columns", "key_columns", "group_column", "time_column", "weight_column", "text_columns")
 
 
 def _matrix(rows: Any) -> Any:
@@ -160,6 +160,7 @@ def write_blocks(
     group_column: str | None = None,
     time_column: str | None = None,
     weight_column: str | None = None,
+    text_columns: Sequence[str] = (),
 ) -> Store:
     """Write blocks of rows as one batch, holding only one block in memory, and return the store.
 
@@ -177,14 +178,15 @@ def write_blocks(
     task : "classification" or "regression". By default the store's, and for a new store the first.
     id_columns, categorical : a table's columns that are no features but go with the predictions, and those
         that are categories though they hold numbers.
-    key_columns, group_column, time_column, weight_column : as in `ReadOptions`. A store remembers them.
+    key_columns, group_column, time_column, weight_column, text_columns : as in `ReadOptions`. A store
+        remembers them.
     """
     if task not in (None, "classification", "regression"):
         raise InputError(f"task must be 'classification' or 'regression', not {task!r}")
     shape = None if image_shape is None else tuple(map(int, image_shape))
-    ids, categories, keys = (
+    ids, categories, keys, texts = (
         (names,) if isinstance(names, str) else tuple(names)
-        for names in (id_columns, categorical, key_columns)
+        for names in (id_columns, categorical, key_columns, text_columns)
     )
     with Transaction(store, append, chunk_rows) as change:
         manifest = change.manifest if change.manifest and not change.manifest.is_empty else Manifest(Schema())
@@ -197,8 +199,9 @@ def write_blocks(
             group_column=group,
             key_columns=keys,
             weight_column=weight_column or known.weight_column,
+            text_columns=texts,
         )
-        reader = _BlockReader(known, manifest.classes, roles, categories)
+        reader = _BlockReader(known, manifest.classes, roles, categories + texts)
         rows = write_segments(change.place, f"{change.new_folder()}/0", reader.tables(blocks), chunk_rows)
         if not rows.n_samples:
             raise InputError("the blocks hold no rows")

@@ -38,6 +38,7 @@ def admit(store: Schema, new: Schema, source: str) -> tuple[Schema, list[int] | 
         group_column=new.group_column or store.group_column,
         key_columns=store.key_columns or new.key_columns,
         weight_column=new.weight_column or store.weight_column,
+        text_columns=tuple(dict.fromkeys(store.text_columns + new.text_columns)),
         ignored_columns=tuple(sorted({*store.ignored_columns, *new.ignored_columns})),
     )
     return _with_kinds(joined, new, columns or range(store.n_features), source), columns

@@ -50,6 +50,7 @@ class ReadOptions:
     group_column : an ID column whose rows stay on one side of every split
     key_columns : an ID column that names a row, alone or with others, so that a later row can replace it
     weight_column : the column that holds each row's weight
+    text_columns : a feature whose words are to be read (default: those whose words help on held-out rows)
     """
 
     labels: str | None = None
@@ -78,6 +79,7 @@ class ReadOptions:
     group_column: str | None = None
     key_columns: tuple[str, ...] = ()
     weight_column: str | None = None
+    text_columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for option in fields(self):

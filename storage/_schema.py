@@ -72,6 +72,7 @@ class Schema:
     key_columns : together they name a row
     weight_column : holds each row's weight, and is no feature
     ignored_columns : columns that the user has left out
+    text_columns : categories that the user has declared to be text, whose words a model is to read
     notations : how the columns were written, where that is not plain; None where nothing is remembered
     """
 
@@ -90,6 +91,7 @@ class Schema:
     weight_column: str | None = None
     ignored_columns: tuple[str, ...] = ()
     notations: tuple[tuple[NotationKey, Notation], ...] | None = None
+    text_columns: tuple[str, ...] = ()
 
     @staticmethod
     def from_document(document: Mapping[str, Any]) -> "Schema":

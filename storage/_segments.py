@@ -183,15 +183,18 @@ class SegmentReader:
 
 def category_names(store: Location, segments: Iterable[Segment], keys: Array) -> dict[float, str]:
     """The text of each of these keys that the segments' vocabularies have."""
+    return find_texts((SegmentReader(store, segment, 0, segment.n_samples) for segment in segments), keys)
+
+
+def find_texts(readers: Iterable[SegmentReader], keys: Array) -> dict[float, str]:
+    """The same from the vocabularies of some chunks, of which no more are read than it takes."""
     wanted, names = np.unique(keys[~np.isnan(keys)]), dict[float, str]()
-    for segment in segments:
-        if not len(wanted):
-            break
-        reader = SegmentReader(store, segment, 0, segment.n_samples)
+    for reader in readers if len(wanted) else ():
         for batch in filter(len, reader.batches("categories") if "categories" in reader else ()):
             found = from_arrow(batch["key"], np.float64)
             rows = np.flatnonzero(np.isin(found, wanted))
             texts = batch["text"].take(to_arrow(rows)).to_pylist()
             names.update(zip(found[rows].tolist(), texts, strict=True))
-            wanted = np.setdiff1d(wanted, found[rows])
+            if not len(wanted := np.setdiff1d(wanted, found[rows])):
+                return names
     return names

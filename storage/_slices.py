@@ -1,6 +1,6 @@
 """Consecutive rows of a store, as a task reads them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,18 +9,20 @@ import numpy as np
 from rvfldl_dask.storage._location import Location
 from rvfldl_dask.storage._masks import Rows, class_codes
 from rvfldl_dask.storage._schema import Schema
-from rvfldl_dask.storage._segments import Array, Segment, SegmentReader, to_arrow
+from rvfldl_dask.storage._segments import Array, Segment, SegmentReader, find_texts, to_arrow
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _MOST_CHUNKS_PASSED = 8  # a longer stretch without a wanted row is not read
+_CHUNKS_AT_ONCE = 8
 
 
 class SegmentRange(NamedTuple):
     """The rows `start` to `stop` of a segment, which begins at row `offset` of its batch.
 
     `wanted` has a bit for each, unless all are wanted. `labels` are those of `Rows`, for the wanted ones.
+    `earlier` are the segments that its writer wrote before it, whose vocabulary it goes on with.
     """
 
     segment: Segment
@@ -28,6 +30,7 @@ class SegmentRange(NamedTuple):
     offset: int
     start: int
     stop: int
+    earlier: tuple[Segment, ...]
     wanted: bytes | None = None
     labels: Array | None = None
 
@@ -41,13 +44,15 @@ class SegmentRange(NamedTuple):
 def segment_ranges(rows: Rows, start: int, stop: int) -> Iterator[SegmentRange]:
     """Where those of the rows from `start` up to `stop` lie."""
     end = 0
-    for segment in rows.batch.segments:
+    for number, segment in enumerate(rows.batch.segments):
         offset, end = end, end + segment.n_samples
         first, last = (offset, end) if rows.numbers is None else rows.numbers.searchsorted([offset, end])
         first, last = max(int(first), start), min(int(last), stop)
         if first >= last:
             continue
-        whole = SegmentRange(segment, rows.batch.columns, offset, first - offset, last - offset)
+        writer = segment.path.rpartition("-")[0] + "-"
+        earlier = tuple(other for other in rows.batch.segments[:number] if other.path.startswith(writer))
+        whole = SegmentRange(segment, rows.batch.columns, offset, first - offset, last - offset, earlier)
         if rows.numbers is None:
             yield whole._replace(labels=None if rows.labels is None else rows.labels[first:last])
             continue
@@ -143,6 +148,18 @@ class StoreSlice:
         """Each row's number within its batch, from 0."""
         runs = (part.offset + part.start + np.flatnonzero(part.chosen) for part in self.ranges)
         return np.concatenate([np.empty(0, np.int64), *runs])
+
+    def category_names(self, keys: Iterable[float]) -> dict[float, str]:
+        """The texts of these rows' keys. Each lies where its writer first met it, so the search goes back."""
+        stops: dict[Segment, int] = {}
+        for part in self.ranges:
+            stops |= {segment: segment.n_samples for segment in part.earlier} | {part.segment: part.stop}
+        readers = (
+            SegmentReader(self.place, segment, start, min(start + _CHUNKS_AT_ONCE * segment.chunk_rows, stop))
+            for segment, stop in reversed(stops.items())
+            for start in reversed(range(0, stop, _CHUNKS_AT_ONCE * segment.chunk_rows))
+        )
+        return find_texts(readers, np.fromiter(keys, np.float64))
 
     def _readers(self) -> Iterator[tuple[SegmentRange, SegmentReader]]:
         for part in self.ranges:

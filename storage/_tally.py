@@ -16,7 +16,8 @@ from rvfldl_dask.storage._labels import MOST_CLASSES, label_kind, label_text
 from rvfldl_dask.storage._segments import CLASS_INDEX, Array, Segment, from_arrow, to_arrow
 
 _SKETCH_KEYS = 1024  # estimates a number of distinct values to about 3%
-_REMEMBERED_KEYS = 2**17  # for each column; past this a text may enter the vocabulary twice
+# Past this many in one column all are forgotten, so a row's texts are never far before it in the vocabulary.
+_REMEMBERED_KEYS = 2**17
 VOCABULARY = pa.schema([("key", pa.float64()), ("text", pa.string())])
 
 
@@ -122,6 +123,8 @@ class Tallier:
     def new_categories(self, table: pa.Table, X: Array) -> list[pa.RecordBatch]:
         """The keys and texts that earlier blocks lacked. `X` is the table's matrix, and so has the keys."""
         found = []
+        if any(len(known) > _REMEMBERED_KEYS for known in self._known_keys.values()):
+            self._known_keys.clear()
         for at, column in enumerate(map(whole, table.columns)):
             if not pa.types.is_dictionary(column.type):
                 continue
@@ -133,8 +136,7 @@ class Tallier:
             used = used[np.argsort(keys[used])]
             if len(new := used[known[np.searchsorted(known, keys[used])] != keys[used]]):
                 fresh = keys[new]
-                if len(known) < _REMEMBERED_KEYS:
-                    self._known_keys[at] = np.insert(known, np.searchsorted(known, fresh), fresh)
+                self._known_keys[at] = np.insert(known, np.searchsorted(known, fresh), fresh)
                 earlier = self.tally.sketches.get(at, fresh[:0])
                 self.tally.sketches[at] = _smallest(earlier, fresh[:_SKETCH_KEYS])
                 columns = [to_arrow(fresh), column.dictionary.take(to_arrow(new))]

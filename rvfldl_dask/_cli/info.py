@@ -23,7 +23,7 @@ _BATCH_KEYS = (
     "withdrawn",
     "reason",
 )
-_ROLES = ("key_columns", "group_column", "time_column", "weight_column")
+_ROLES = ("key_columns", "group_column", "time_column", "weight_column", "text_columns")
 _LISTED_COLUMNS, _LISTED_BATCHES = 60, 200
 _PLURALS = {"number": "numbers", "category": "categories", "time": "times"}
 
@@ -73,6 +73,7 @@ def _store_facts(store: "Store") -> Iterator[tuple[str, str]]:
     held += [f"images of {'x'.join(map(str, store.image_shape))}"] if store.image_shape else []
     yield "features", f"{store.n_features:,} ({', '.join(held)})"
     roles = {"key": some(store.schema.key_columns), "weight": store.schema.weight_column}
+    roles["text"] = some(store.schema.text_columns)
     yield from ((role, names) for role, names in roles.items() if names)
     if store.id_columns != store.schema.key_columns:
         yield "IDs", some(store.id_columns)

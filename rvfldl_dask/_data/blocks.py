@@ -1,6 +1,6 @@
 """Blocks of rows, and the partitions that deliver them to tasks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from rvfldl_dask._stored import Array, stored
 
 BLOCK_ROWS = 4096
 UNLABELLED = -1  # in place of a class's index
+
+CategoryNames = Callable[[Iterable[float]], Mapping[float, str]]  # as `Source.category_names`
 
 
 @stored("block")

@@ -1,11 +1,12 @@
 """Turn a table's categories, times and gaps into numbers, for the methods that take nothing else."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import CategoryNames
 from rvfldl_dask._data.ranges import CLIP
 from rvfldl_dask._data.sampling import SampledRows
 from rvfldl_dask._stored import Array, stored
@@ -15,8 +16,6 @@ _MOST_LEVELS, _FEWEST_ROWS = 32, 2
 _BUCKETS = 32
 _SECONDS_PER_DAY = 86_400
 CYCLES = _SECONDS_PER_DAY * np.array([1, 7, 365.2425])
-
-CategoryNames = Callable[[Iterable[float]], dict[float, str]]  # as `Source.category_names`
 
 
 def pack_texts(names: CategoryNames | None, levels: Iterable[Array]) -> Array:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from rvfldl_dask._data.blocks import Block, block_rows, rebatch, refuse_infinity
+from rvfldl_dask._data.blocks import Block, CategoryNames, block_rows, rebatch, refuse_infinity
 from rvfldl_dask._data.reserve import Reserve
 from rvfldl_dask._execution.jobs import Chunk, Job, job
 from rvfldl_dask._stored import Array
@@ -26,6 +26,8 @@ _FEWEST_VALUES = 2**15
 _MOST_DASK_VALUES = 2**25
 
 Reader = Callable[[], Iterable[Block]]
+# For each partition, what reads it; and what gives the texts of its keys, if it brings them along.
+Readers = Iterator[tuple[Reader | Job, CategoryNames | None]]
 
 
 def is_dask(value: Any) -> bool:
@@ -75,10 +77,10 @@ class ArrayRows:
     def n_samples(self) -> int:
         return self.X.shape[0]
 
-    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+    def readers(self, first_row: int, threads: int, size: int) -> Readers:
         for start, stop in pairwise(partition_edges(self.n_samples, self.X.shape[1], threads, size)):
             parts = (_cut(column, slice(start, stop)) for column in self.columns)
-            yield partial(_array_blocks, first_row + start, *parts)
+            yield partial(_array_blocks, first_row + start, *parts), None
 
 
 def checked_chunk(X: Any, first_row: int) -> Array:
@@ -95,7 +97,7 @@ def _chunk_reader(first_row: int, X: Any, *columns: Array | None) -> Reader:
 class DaskRows(ArrayRows):
     """A Dask array. Labels and weights may be Dask or numpy arrays."""
 
-    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+    def readers(self, first_row: int, threads: int, size: int) -> Readers:
         import dask.array as da
 
         # Unlike a store's, these partitions sit in memory whole.
@@ -110,7 +112,7 @@ class DaskRows(ArrayRows):
             return [Chunk(graph, (cut.name, index, 0)[: 1 + cut.ndim]) for index in range(len(edges) - 1)]
 
         for start, *parts in zip(edges[:-1], *map(chunks, self.columns), strict=True):
-            yield job("read-rows", _chunk_reader, first_row + start, *parts)
+            yield job("read-rows", _chunk_reader, first_row + start, *parts), None
 
 
 def _nearest(boundaries: list[int], edges: list[int]) -> list[int]:
@@ -155,7 +157,7 @@ class StoreRows:
     def version(self) -> str:
         return f"{self.store.data_version}:{self.reserve}"
 
-    def readers(self, first_row: int, threads: int, size: int) -> Iterator[Reader | Job]:
+    def readers(self, first_row: int, threads: int, size: int) -> Readers:
         width = self.store.n_features
         edges = partition_edges(self.n_samples, width, threads, size)
         # A chunk on an edge is read twice. That is worth it for equal partitions, unless the work is light.
@@ -163,5 +165,6 @@ class StoreRows:
             edges = _nearest(self.store.boundaries(), edges)
         sides = self.reserve.sides_of_repeats(self.store)
         for start, stop in pairwise(edges):
-            rows = (self.store.slice(start, stop), self.store.schema, self.reserve)
-            yield partial(_store_blocks, first_row + start, *rows, _cut(sides, slice(start, stop)))
+            rows = self.store.slice(start, stop)
+            how = self.store.schema, self.reserve, _cut(sides, slice(start, stop))
+            yield partial(_store_blocks, first_row + start, rows, *how), rows.category_names

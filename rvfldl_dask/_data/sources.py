@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import Block, Partition
+from rvfldl_dask._data.blocks import Block, CategoryNames, Partition
 from rvfldl_dask._data.labels import positions
 from rvfldl_dask._data.partitions import PARTITION_ROWS, ArrayRows, StoreRows
 from rvfldl_dask._data.reserve import Reserve
 from rvfldl_dask._data.split import Split
+from rvfldl_dask._data.text import TextEncoder, names_among
 from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._schema import Schema
@@ -54,6 +55,7 @@ class Source:
     find_ids : gives the IDs or files of numbered rows, where no store has them
     partly_labelled : whether some rows' labels are `UNLABELLED`
     revision : in an update that is given all rows, how they differ from those that the model has learned
+    text : appends its derived columns after all steps; with `is_learned`, as for rows that are being learned
     """
 
     schema: Schema
@@ -68,6 +70,8 @@ class Source:
     partly_labelled: bool = False
     find_ids: Callable[[Sequence[int]], list[str]] | None = None
     revision: Revision | None = None
+    text: TextEncoder | None = None
+    is_learned: bool = False
 
     @classmethod
     def of_rows(cls, rows: ArrayRows, schema: Schema | None = None) -> "Source":
@@ -96,6 +100,11 @@ class Source:
     @property
     def n_features(self) -> int:
         return self.schema.n_features
+
+    @property
+    def own_schema(self) -> Schema:
+        """Without the columns that `text` derives."""
+        return self.text.narrowed(self.schema) if self.text else self.schema
 
     @property
     def n_outputs(self) -> int:
@@ -160,6 +169,11 @@ class Source:
         """The rows after one more step, which may bring `changes` to the source's fields."""
         return replace(self, steps=(*self.steps, step), **changes)
 
+    def with_text(self, text: TextEncoder | None, is_learned: bool = False) -> "Source":
+        """The rows with this encoder's derived columns, in place of any other's."""
+        schema = text.widened(self.own_schema) if text else self.own_schema
+        return replace(self, schema=schema, text=text, is_learned=is_learned)
+
     def labelled(self) -> "Source":
         """Without the rows that have no label."""
         return self.mapped(Block.labelled, partly_labelled=False) if self.partly_labelled else self
@@ -186,7 +200,7 @@ class Source:
         """The text of each of these hashes that the source's categories have."""
         if self.store is not None:
             return self.store.category_names(keys)
-        return {key: self.vocabulary[key] for key in keys if key in self.vocabulary}
+        return names_among(self.vocabulary, keys)
 
     def select(self, numbers: Iterable[int]) -> "Source":
         """These batches of the store alone."""
@@ -215,18 +229,32 @@ class Source:
     def partitions(self, threads: int, size: int = PARTITION_ROWS) -> list[Job | Persisted]:
         """Cut the rows, in order, into about equal partitions of at most `size` that keep `threads` busy."""
         found: list[Job | Persisted] = []
-        first_row = 0
+        first_row, text = 0, self.text and Persisted(self.text, "model")
         for rows, factor in self.parts:
             steps, classes = self.steps, self.read_classes if self.classes is None else self.classes
             if classes is not None and rows.classes is not None and rows.classes is not classes:
                 steps = (partial(Block.relabelled, positions=positions(rows.classes, classes)), *steps)
-            for read in rows.readers(first_row, threads, size):
-                if isinstance(read, Job):
+            for read, names in rows.readers(first_row, threads, min(size, PARTITION_ROWS) if text else size):
+                if isinstance(read, Job):  # a Dask frame's chunks have their derived columns already
                     found.append(job("prepare-rows", Partition, read, steps, factor))
+                elif text:
+                    plain = Partition(read, steps, factor)
+                    args = (
+                        Persisted(plain, "rows"),
+                        Persisted(names or self._names_in(plain), "texts"),
+                        self.is_learned,
+                    )
+                    found.append(job("prepare-rows", TextEncoder.of_partition, text, *args))
                 else:
                     found.append(Persisted(Partition(read, steps, factor), "rows"))
             first_row += rows.n_samples
         return found
+
+    def _names_in(self, partition: Partition) -> CategoryNames:
+        """So that a task gets no texts but those of its own rows."""
+        assert self.text is not None
+        keys = (key for block in partition.blocks() for key in self.text.keys(block.X))
+        return partial(names_among, self.category_names(keys))
 
     def jobs(self, name: str, function: Callable[..., Any], executor: Executor, *args: Any) -> list[Job]:
         """A job for each partition, which calls `function(partition, *args)`. The arguments are sent once."""

@@ -183,7 +183,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         source = store_source(X)
         self._model.schema.require(source.schema)
         with executor_for(source) as executor:
-            return apply_to_source(function, source, executor)
+            return apply_to_source(function, self._model.reading(source), executor)
 
     def _predict(self, function: Callable[[Predictor, Array], Any], X: Any) -> Any:
         """As `_apply`, for a function of the model's scores."""

@@ -19,6 +19,7 @@ from rvfldl_dask._data.blocks import UNLABELLED, refuse_infinity
 from rvfldl_dask._data.labels import encode_labels, is_missing
 from rvfldl_dask._data.partitions import ArrayRows, DaskRows, is_dask
 from rvfldl_dask._data.sources import Source
+from rvfldl_dask._data.text import TextEncoder
 from rvfldl_dask._errors import DataWarning, InputError
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._execution.local import LocalExecutor
@@ -92,8 +93,13 @@ def is_one_row(X: Any) -> bool:
     return not is_store(X) and not is_dask(X) and getattr(X, "shape", ())[:1] == (1,)
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, known: Schema | None) -> tuple[Any, Schema]:
-    """Return X as a numeric numpy, CSR or Dask matrix, and its columns. `known` are the fitted model's."""
+def checked_rows(
+    estimator: BaseEstimator, X: Any, known: Schema | None, text: TextEncoder | None = None
+) -> tuple[Any, Schema]:
+    """Return X as a numeric numpy, CSR or Dask matrix, and its columns. `known` are the fitted model's.
+
+    With `text`, the matrix also has the derived columns.
+    """
     reset, schema, X = known is None, known or Schema(), _collected(X)
     is_frame = hasattr(X, "columns")
     is_plain = is_frame and _has_plain_numbers(X)
@@ -105,7 +111,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, known: Schema | None) -> tupl
         from rvfldl_dask._estimators.frames import read_frame
 
         validate_data(estimator, X._meta if is_dask(X) else X, reset=reset, skip_check_array=True)
-        X, schema = read_frame(X, schema)
+        X, schema = read_frame(X, schema, text)
     elif schema.column_kinds is not None:
         raise InputError("the model has learned a table with text or times, so X must be a data frame")
     elif is_dask(X):
@@ -127,7 +133,7 @@ def checked_rows(estimator: BaseEstimator, X: Any, known: Schema | None) -> tupl
 
 def rows_to_predict(estimator: BaseEstimator, X: Any, model: FittedModel) -> Any:
     """As `checked_rows`, with a warning if a category seems to be written otherwise than in training."""
-    X = checked_rows(estimator, X, model.schema)[0]
+    X = checked_rows(estimator, X, model.schema, model.text)[0]
     if model.schema.column_kinds and not is_dask(X) and (strange := model.profile.unseen(X)):
         columns = ", ".join(map(model.schema.column, strange))
         warnings.warn(
@@ -172,7 +178,7 @@ def as_source(
         return replace(Source.of_rows(rows, schema), partly_labelled=partly)
     from rvfldl_dask._estimators.frames import FrameSource
 
-    return replace(FrameSource.of_rows(rows, schema), partly_labelled=partly, frame=given)  # type: ignore[call-arg]
+    return replace(FrameSource.of_frame(given, rows, schema), partly_labelled=partly)
 
 
 def _dask_array(value: Any, numeric: bool = True) -> Any:

@@ -49,7 +49,7 @@ class Histograms:
             if kind == "category":
                 keys, counts = np.unique(values, return_counts=True)
                 own[: len(keys)] = np.sort(keys[np.argsort(-counts, kind="stable")[:_N_CUTS]])
-            elif kind == "number" and len(values):
+            elif kind != "time" and len(values):
                 deciles = np.sort(_rounded(values))[(_DECILES * len(values)).astype(np.intp)]
                 own[:] = np.sort([*deciles, *np.nextafter(deciles, -np.inf)])
         return cls(cuts, kinds == "category", np.zeros((len(cuts), _N_BINS)))
@@ -204,12 +204,8 @@ class Profile:
         if self.columns is not None and counts.columns.any():
             shifts = self.columns.shifts(counts.columns)
             names = schema.feature_names or range(schema.n_features)
-            moved = [
-                names[at]
-                for at in np.argsort(-shifts)
-                if shifts[at] > limit and str(names[at]) not in ignored
-            ]
-            if moved:
+            shifted = dict.fromkeys(names[at] for at in np.argsort(-shifts) if shifts[at] > limit)
+            if moved := [name for name in shifted if str(name) not in ignored]:
                 more = f" and {len(moved) - _MOST_NAMED} more" * (len(moved) > _MOST_NAMED)
                 found.append(
                     f"in the column{'s' * bool(moved[1:])} {', '.join(map(repr, moved[:_MOST_NAMED]))}{more}"

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from rvfldl_dask._data.blocks import block_rows
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.sampling import SampleSize, sample_rows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._data.split import Split
+from rvfldl_dask._data.text import TextEncoder
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._method import Facts, Method
 from rvfldl_dask._model.drift import DRIFT_LIMIT, SAMPLE_ROWS, Counts, Profile
@@ -109,7 +112,10 @@ class Kept:
 
 @dataclass(frozen=True)
 class FittedModel:
-    """`kept` gives what updates need. That is large, so a loaded model reads it only on demand."""
+    """`kept` gives what updates need. That is large, so a loaded model reads it only on demand.
+
+    `schema` has the source's columns. The predictor takes those, and then the ones that `text` derives.
+    """
 
     spec: ModelSpec
     schema: Schema
@@ -119,6 +125,21 @@ class FittedModel:
     kept: Callable[[], Kept] | None = None
     profile: Profile = field(default_factory=Profile)
     recent: Recent | None = None
+    text: TextEncoder | None = None
+
+    @property
+    def input_schema(self) -> Schema:
+        """The predictor's columns."""
+        return self.text.widened(self.schema) if self.text else self.schema
+
+    @property
+    def source_columns(self) -> Array:
+        """For each of the predictor's columns, the one in the source that it is or comes from."""
+        return np.array([*range(self.schema.n_features), *(self.text.origins if self.text else ())])
+
+    def reading(self, source: Source) -> Source:
+        """The source's rows as the predictor takes them."""
+        return source.with_text(self.text)
 
     @property
     def split(self) -> Split:
@@ -143,7 +164,8 @@ class FittedModel:
 
     def evaluate(self, source: Source, executor: Executor, lenient: bool = False) -> Scores:
         """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""
-        self.schema.require(source.schema)
+        self.schema.require(source.own_schema)
+        source = self.reading(source)
         schema = replace(source.schema, image_shape=self.schema.image_shape or source.schema.image_shape)
         return self.task.evaluate(
             self.predictor,
@@ -154,6 +176,7 @@ class FittedModel:
 
     def count(self, source: Source, executor: Executor) -> Counts | None:
         """A sample of the rows, in the bins of the profile."""
+        source = self.reading(source)
         size = SampleSize(min(SAMPLE_ROWS, block_rows(source.n_features)))
         rows = sample_rows(source.unlabelled(), RowHasher(0, exact=True), size, executor).sample.rows
         if not len(rows):
@@ -167,7 +190,9 @@ class FittedModel:
     ) -> str | None:
         """How counted rows differ from the training rows, if they do."""
         return (
-            None if counts is None else self.profile.drift(counts, self.schema, self.classes, limit, ignored)
+            None
+            if counts is None
+            else self.profile.drift(counts, self.input_schema, self.classes, limit, ignored)
         )
 
     def summary(self) -> dict[str, Any]:
@@ -183,11 +208,13 @@ class FittedModel:
         }
         origin = plain(record.origins[0]) if record.origins else none
         origin["reserve"] = origin.pop("validation_fraction", 0.0)
+        names = self.schema.feature_names or range(self.schema.n_features)
         counts = ("seed", "n_samples", "n_updates", "n_new_samples", "seconds", "stage_seconds", "warnings")
         return plain(
             {
                 "estimator": self.spec.estimator,
                 **{name: value for name, value in vars(self.schema).items() if name != "task"},
+                "text_columns": [names[text.column] for text in self.text.columns] if self.text else [],
                 "classes": self.classes,
                 "params": self.spec.params,
                 **self.task.facts(),

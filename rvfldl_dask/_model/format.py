@@ -33,6 +33,7 @@ def write_model(model: FittedModel, url: str) -> None:
         "record": model.record,
         "profile": model.profile,
         "recent": model.recent,
+        "text": model.text,
     }
     arrays: dict[str, Array] = {}
     sums: dict[str, Array] = {}
@@ -69,7 +70,15 @@ def read_model(path: str | os.PathLike[str]) -> FittedModel:
     kept = None if meta["sums"] is None else _SavedSums(url, meta, task, record.facts)
     profile = parts.get("profile", Profile())
     return FittedModel(
-        spec, parts["schema"], task, parts["model"], record, kept, profile, parts.get("recent")
+        spec,
+        parts["schema"],
+        task,
+        parts["model"],
+        record,
+        kept,
+        profile,
+        parts.get("recent"),
+        parts.get("text"),
     )
 
 

@@ -117,13 +117,14 @@ def kept_for_update(model: FittedModel, spec: ModelSpec) -> Kept:
 
 def find_misfit(model: FittedModel, source: Source, executor: Executor) -> str | None:
     """Why these rows call for a full training rather than an update, if they do."""
+    source = model.reading(source)
     sampled = sample_rows(
         source.unlabelled(), RowHasher(0, exact=True), SampleSize(block_rows(source.n_features)), executor
     )
     kept = kept_for_update(model, model.spec)
     if model.spec.with_labels(source).partly_labelled:  # the ranges are those of the labelled rows alone
         return None if model.method.takes_unlabelled(kept.state) else _FIRST_UNLABELLED
-    return checks.misfit(sampled.sample.rows, model.schema, kept.ranges, model.record.facts.scaling)
+    return checks.misfit(sampled.sample.rows, model.input_schema, kept.ranges, model.record.facts.scaling)
 
 
 def learn_more(
@@ -135,13 +136,13 @@ def learn_more(
     model.schema.require(source.schema)
     kept, method = kept_for_update(model, spec), spec.method(before.seed, model.schema)
     task, source = kept.task.resume(spec.with_labels(source.split_by(before.split)), not keep, spec.params)
-    source = replace(source, schema=model.schema.with_notations_of(source.schema))
+    source = replace(source, schema=model.schema.with_notations_of(source.schema)).with_text(model.text, True)
     sampled = sample_rows(source.labelled(), *method.sampling(source, kept.state), executor)
     if not sampled.n_rows and not keep:
         raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
     task = task.including(sampled.sample.rows.labels)
     training = Training.of(source, task, before.split, executor, checkpoint, start)
-    if reason := checks.misfit(sampled.sample.rows, model.schema, kept.ranges, before.facts.scaling):
+    if reason := checks.misfit(sampled.sample.rows, source.schema, kept.ranges, before.facts.scaling):
         warnings = [f"{reason}; an update cannot learn that well, so train in full"]
     else:
         warnings = checks.outliers(source, sampled.extremes, kept.ranges, before.facts.scaling)
@@ -198,7 +199,7 @@ def _followed(
 def solve_again(model: FittedModel, spec: ModelSpec, source: Source, executor: Executor) -> FittedModel:
     """The model of `source` under a spec that differs only in what acts after the sums."""
     start, kept = time.perf_counter(), kept_for_update(model, model.spec)
-    source = spec.prepare(source).split_by(model.split).by_batch(spec.decay)
+    source = spec.prepare(source).split_by(model.split).by_batch(spec.decay).with_text(model.text, True)
     training = Training.of(source, kept.task, model.split, executor, None, start)
     trained = spec.method(model.record.seed, model.schema).solve_again(training, kept.state)
     record = replace(model.record, warnings=())
@@ -231,4 +232,5 @@ def _fitted(
         stage_seconds=training.seconds,
     )
     kept = None if trained.state is None else partial(Kept, trained.state, task, ranges)
-    return FittedModel(spec, training.source.schema, task, trained.predictor, record, kept, profile, recent)
+    schema, text = training.source.own_schema, training.source.text
+    return FittedModel(spec, schema, task, trained.predictor, record, kept, profile, recent, text)

@@ -49,7 +49,7 @@ class Operation:
 
 def require_dictionary(model: FittedModel) -> None:
     """Refuse a model that cannot reconstruct, before any work is done."""
-    reconstruct(model.predictor, np.zeros((1, model.schema.n_features)))
+    reconstruct(model.predictor, np.zeros((1, model.input_schema.n_features)))
 
 
 def encoding(model: FittedModel) -> Operation:
@@ -98,7 +98,7 @@ def _write_partition(
         row = 0
         for block in partition.blocks():
             if not operation.masked:
-                yield operation.function(block.X)
+                yield operation.function(block.X)[:, : operation.width]
             else:
                 rows = bits if bits is None or len(bits) == 1 else bits[row : row + len(block)]
                 mask = None if rows is None else np.unpackbits(rows, axis=1, count=operation.width).view(bool)
@@ -127,7 +127,8 @@ def write_rows(
     if operation.are_samples:
         facts = {"image_shape": model.schema.image_shape, "feature_names": model.schema.feature_names}
         attributes |= {name: value for name, value in facts.items() if value is not None}
-    partitions = source.partitions(executor.threads, _PARTITION_ROWS)
+    is_table = source.schema.column_kinds is not None  # codes never are
+    partitions = (model.reading(source) if is_table else source).partitions(executor.threads, _PARTITION_ROWS)
     edges = partition_edges(source.n_samples, source.n_features, executor.threads, _PARTITION_ROWS)
     shared = Persisted(operation, "model")
     with output_array(out, shape, dtype, attributes) as array:

@@ -167,7 +167,7 @@ def _gather(readings: Sequence[Reading]) -> Source:
     tables, held, size = (table for table in _tables_of(readings) if table.n_rows), [], 0
     for table in tables:
         held.append(table)
-        size += table.X.nbytes
+        size += table.X.nbytes + (table.features.nbytes if readings[0].column_kinds else 0)
         if size > _MOST_BYTES_IN_MEMORY:
             return _on_disk(chain(held, tables), readings[0])
     return _in_memory(held, readings[0])

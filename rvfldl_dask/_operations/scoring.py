@@ -16,9 +16,11 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from rvfldl_dask._data.partitions import partition_edges
+from rvfldl_dask._data.partitions import PARTITION_ROWS, partition_edges
 from rvfldl_dask._data.sources import Source
+from rvfldl_dask._data.text import TextEncoder
 from rvfldl_dask._errors import StorageError
+from rvfldl_dask._estimators.frames import table_matrix
 from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._model.drift import Counts
@@ -71,11 +73,13 @@ class _Encoder:
     id_columns: Sequence[str]
     named: bool
     file: CsvFile | ParquetFile
+    text: TextEncoder | None
 
     def __call__(self, table: Table) -> tuple[bytes, Scored]:
         """A skipped row keeps its place, so that the output stays in step with the source."""
         n_rows, ids = table.n_rows, table.ids
-        results, counts = self.columns.compute(table.X)
+        X = table_matrix(table.features, self.text) if isinstance(table.features, pa.Table) else table.X
+        results, counts = self.columns.compute(X)
         given = [
             ids[name] if ids and name in ids.column_names else pa.nulls(n_rows) for name in self.id_columns
         ]
@@ -107,11 +111,14 @@ def _split(tables: Iterable[Table], step: int) -> Iterator[Table]:
             yield Table(table.features[rows], None, names, tuple(skipped), ids)
 
 
-def _stored_tables(rows: Any, columns: list[int] | None, named: bool) -> Iterator[Table]:
+def _stored_tables(
+    rows: Any, columns: list[int] | None, named: bool, text: TextEncoder | None
+) -> Iterator[Table]:
+    """With the derived columns, since a matrix has no texts to derive them from later."""
     start, ids, names = 0, rows.ids(), np.array(rows.names(), object) if named else None
-    for X, _ in rows.read():
+    blocks = (X if columns is None else X[:, columns] for X, _ in rows.read())
+    for X in [text.extended(np.concatenate(list(blocks)), rows.category_names)] if text else blocks:
         at, start = slice(start, start + len(X)), start + len(X)
-        X = X if columns is None else X[:, columns]
         yield Table(X, names=None if names is None else names[at], ids=ids and ids[at])
 
 
@@ -138,7 +145,7 @@ def _open(
         )
         named = store.sample_names(0, 0) is not None
         slices = (store.slice(*at) for at in pairwise(part_rows(store.n_samples)) if at[0] < at[1])
-        parts: list[Read] = [partial(_stored_tables, rows, columns, named) for rows in slices]
+        parts: list[Read] = [partial(_stored_tables, rows, columns, named, model.text) for rows in slices]
         return _Rows(redact(store.url), parts, [None] * len(parts), store.id_columns, named)
     listing = list_units(source, options, expected)
     readings, parts, files = open_listing(listing, options, expected), [], []
@@ -227,13 +234,12 @@ def write_results(
     options: ReadOptions, label: str,
 ) -> Scored:  # fmt: skip
     """Each row has its ID columns, its file if it is an image, and the `columns`. `label` names the work."""
-    edges = partial(
-        partition_edges, n_features=model.schema.n_features, threads=executor.threads, size=_PART_ROWS
-    )
+    size = PARTITION_ROWS if model.text else _PART_ROWS
+    edges = partial(partition_edges, n_features=model.schema.n_features, threads=executor.threads, size=size)
     rows, place = _open(model, source, options, edges), locate(out)
     names = [*rows.id_columns, *["file"] * rows.named, *columns.names]
     file = table_file(place.url, names, len(rows.id_columns))
-    shared = Persisted(_Encoder(columns, rows.id_columns, rows.named, file), "model")
+    shared = Persisted(_Encoder(columns, rows.id_columns, rows.named, file, model.text), "model")
     # A signed URL grants one object, and so no parts beside it.
     if not isinstance(executor, LocalExecutor) and not (place.is_remote and "?" in place.url):
         if scored := _on_workers(rows, shared, place, executor, label):

@@ -71,15 +71,15 @@ def check_batches(
     runs = runs_of_rows(learned, int(median(lengths or [0])), executor) if learned.n_samples else []
     verdicts = {}
     for number in numbers:
-        rows = random_rows(source.select([number]), _SAMPLE_ROWS, executor)
+        rows = random_rows(batch := model.reading(source.select([number])), _SAMPLE_ROWS, executor)
         verdicts[number] = _by_columns(rows, runs, source) or judge_labels(
-            rows, source, model, settings, executor
+            rows, batch, model, settings, executor
         )
     return verdicts
 
 
 def _by_columns(rows: Block, runs: Sequence[Block], source: Source) -> BatchVerdict | None:
-    fault = column_fault(rows, runs, source.schema)
+    fault = column_fault(replace(rows, X=rows.X[:, : source.n_features]), runs, source.schema)
     return BatchVerdict("set aside", fault, math.inf) if fault else None
 
 
@@ -190,8 +190,8 @@ def _without_model(
         return verdicts
     # The batches may be periods or places, of which some are harder than others.
     probe = replace(probe, record=replace(probe.record, split=Split("time")))
-    halves = Source.of_store(store, _PROBE_SPLIT, inside=True).labelled()
+    halves = probe.reading(Source.of_store(store, _PROBE_SPLIT, inside=True).labelled())
     for number in sorted({*sound} & {*numbers}):
         rows = random_rows(halves.select([number]), _SAMPLE_ROWS, executor, _PROBE_SPLIT)
-        verdicts[number] = judge_labels(rows, source, probe, settings, executor)
+        verdicts[number] = judge_labels(rows, halves, probe, settings, executor)
     return verdicts

@@ -47,7 +47,11 @@ def _against(
     if model.split.clock is not None and model.recent and old.recent:
         later = sample[model.split.places(sample) > max(model.recent.latest, old.recent.latest)]
         sample = later if len(later) >= _FEWEST_LATER else sample
-    losses = paired_losses(model, old, sample, paired.classes, settings) if len(sample) else ()
+    losses = (
+        paired_losses(model, old, sample, paired.classes, settings, paired.category_names)
+        if len(sample)
+        else ()
+    )
     return replace(scored, losses=tuple(losses))
 
 

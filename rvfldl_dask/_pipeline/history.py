@@ -30,7 +30,7 @@ def scored_history(store: Store, registry: RegistryState, executor: Executor) ->
     source = for_model(Source.of_store(store), model.schema)
     if not model.task.supervised or model.schema.mismatch(source.schema):
         return []
-    source = model.spec.with_labels(source).labelled()
+    source = model.reading(model.spec.with_labels(source).labelled())
     history = [entry for entry in known if entry.batch in live]
     if not current.record.learned(store) <= live:  # a new batch may bring back the rows of a withdrawn one
         return history

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import stdtrit
 
-from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.blocks import Block, CategoryNames
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._pipeline.config import GateSettings
 from rvfldl_dask._pipeline.samples import in_columns
@@ -19,13 +19,18 @@ _WILD = 10.0  # times the 90th percentile of the errors
 
 
 def paired_losses(
-    new: FittedModel, current: FittedModel, rows: Block, classes: Array | None, settings: GateSettings
-) -> Iterator[str]:
-    """Each tolerance that the new model breaks, unless chance explains that it does worse."""
+    new: FittedModel, current: FittedModel, rows: Block, classes: Array | None, settings: GateSettings,
+    names: CategoryNames = lambda keys: {},
+) -> Iterator[str]:  # fmt: skip
+    """Each tolerance that the new model breaks, unless chance explains that it does worse.
+
+    The rows have no derived columns, since each model has its own. `names` gives their texts.
+    """
 
     def measured(model: FittedModel) -> list[Measure]:
         assert isinstance(model.task, Supervised)
-        outputs = model.predictor.scores(in_columns(rows, new.schema, model.schema).X)
+        X = in_columns(rows, new.schema, model.schema).X
+        outputs = model.predictor.scores(model.text.extended(X, names) if model.text else X)
         return list(model.task.measures(replace(rows, X=outputs), classes, settings))
 
     befores = measured(current)

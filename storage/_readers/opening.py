@@ -91,6 +91,7 @@ def _open(levels: Levels, options: ReadOptions, expected: Expected, unit: Unit) 
         "--group-column": options.group_column and not reading.group_column,
         "--weight-column": options.weight_column and not reading.weight_column,
         "--time-column": options.time_column not in (None, "none") and not reading.time_column,
+        "--text-column": options.text_columns and not reading.text_columns,
         "--categorical": options.categorical and not reading.column_kinds,
     }
     for flag in () if expected.n_features else filter(unmet.get, unmet):

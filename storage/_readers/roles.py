@@ -49,7 +49,8 @@ def _looks_like_id(file: FileColumns, column: int) -> bool:
     values, look = file.columns[column].values, file.columns[column].look
     if len(values) < 6 or look not in ("whole", "category"):
         return False
-    if _ID_NAME.fullmatch(str(file.title(column))) or (look == "category" and len(values) >= 12):
+    is_code = look == "category" and np.mean([" " not in cell and cell.isascii() for cell in values]) > 0.5
+    if _ID_NAME.fullmatch(str(file.title(column))) or (is_code and len(values) >= 12):
         return file.distinct(column) > 0.9
     steps = np.diff(values) if look == "whole" else np.zeros(1)
     return bool((steps == 1).all() or (len(values) >= 20 and (steps > 0).all()))
@@ -117,7 +118,8 @@ class RoleChooser:
             return Roles([], labels, keys, Schema(0, (), id_columns=key_names, key_columns=key_names))
         group, clock, weight = map(self.declared, ("group", "time", "weight"))
         ids = list(dict.fromkeys(keys + self.declared("id") + group))
-        categorical = file.find_all(options.categorical, "--categorical", self.first)
+        texts = file.find_all(options.text_columns, "--text-column", self.first)
+        categorical = file.find_all(options.categorical, "--categorical", self.first) + texts
         # A time that is part of the key stays a feature.
         aside = [at for at in ids if at not in clock] + weight
         blank = file.blank - {*ignored, *(labels or ()), *ids}
@@ -146,19 +148,25 @@ class RoleChooser:
         else:
             features = features + extra
         self.check(features, vectors, clock)
+        if stray := [at for at in texts if not expected.adapt and (at not in features or not file.names)]:
+            raise InputError(
+                f"{file.where}: --text-column {file.titles(stray)} must be a feature with a name"
+            )
         for at in features[:500] if self.first else ():
             if at not in categorical and _looks_like_id(file, at):
                 advice = "--id-column or --ignore-column leaves it out"
                 self.notes.append(f"column {file.title(at)!r} looks like an ID; {advice}")
         left_out = {*self.names(ignored if file.names else ())} - {*(expected.feature_names or ())}
+        names = self.feature_names(features, known)
         named = Schema(
-            feature_names=self.feature_names(features, known),
+            feature_names=names,
             id_columns=self.names(ids),
             time_column=min(self.names(clock), default=None),
             group_column=min(self.names(group), default=None),
             key_columns=key_names,
             weight_column=min(self.names(weight), default=None),
             ignored_columns=tuple(sorted(left_out)),
+            text_columns=tuple(name for at, name in zip(features, names or (), strict=False) if at in texts),
         )
         if expected.labels == "ignored":
             labels, weight = [], []
