@@ -84,7 +84,7 @@ class _Occurrences:
         """How often each text holds each term, given each occurrence's term or -1."""
         places = self.owners[terms >= 0], terms[terms >= 0]
         shape = self.texts.stop - self.texts.start, n_terms
-        return sparse.csr_array((np.ones(len(places[0]), np.float32), places), shape)
+        return sparse.csr_array((np.ones(len(places[0])), places), shape)
 
 
 def _occurrences(texts: Sequence[str], with_grams: bool) -> Iterator[_Occurrences]:
@@ -134,7 +134,7 @@ class Terms:
         for found in _occurrences(texts, self.with_grams):
             rows = found.counts(_places(found.hashes, self._hashes), len(self))
             rows.data = np.sqrt(rows.data) * self.idf[rows.indices]
-            rows.data /= np.sqrt(rows.power(2) @ np.ones(len(self), np.float32)).repeat(np.diff(rows.indptr))
+            rows.data /= np.sqrt(rows.power(2) @ np.ones(len(self))).repeat(np.diff(rows.indptr))
             yield rows
 
 

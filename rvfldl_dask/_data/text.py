@@ -45,7 +45,10 @@ class TextColumn:
             weights = np.hstack([self.spared_weights, weights[:, n_scores:]])
         keys, places = np.unique(X[:, self.column], return_inverse=True)
         vectors = self.terms.vectors([names.get(key, "") for key in keys.tolist()])
-        numbers = np.concatenate([weights[:0], *(block @ weights for block in vectors)])[places]
+        # Rounded, so that another machine or an exported file gets the very same numbers.
+        numbers = np.concatenate([weights[:0], *(block @ weights for block in vectors)], dtype=np.float32)[
+            places
+        ]
         for values in (X[:, [self.column]], X) if training else ():
             hashes = row_hashes(values, exact=True)
             at = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)

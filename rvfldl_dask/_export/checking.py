@@ -29,7 +29,7 @@ def check(contents: bytes, inputs: Inputs, model: FittedModel) -> None:
     """Raise an `InputError` unless the file gives the model's results."""
     rng = np.random.default_rng(0)
     usual = _usual_rows(model, int(np.clip(_MOST_VALUES // model.schema.n_features, 4, _ROWS)), rng)
-    X = np.concatenate([usual, *_awkward_rows(usual, inputs, model, rng)])
+    X = inputs.as_fed(np.concatenate([usual, *_awkward_rows(usual, inputs, model, rng)]))
     if model.schema.column_kinds is None:
         X = _as_float32(X, usual, model)
     options = onnxruntime.SessionOptions()
@@ -103,6 +103,6 @@ def _awkward_rows(usual: Array, inputs: Inputs, model: FittedModel, rng: np.rand
     for column, levels in inputs.levels.items():
         shuffled[:, column] = rng.choice(list(levels), len(usual))
     some, far = rng.random(usual.shape) < 0.2, 3 * usual - 2 * shuffled
-    far[:, model.schema.kinds == "category"] = _UNSEEN_KEY
+    far[:, inputs.schema.kinds == "category"] = _UNSEEN_KEY
     gaps = [np.where(some, np.nan, usual)] if fills_gaps(model.record) else []
     return [shuffled, np.where(some, far, usual), *gaps]

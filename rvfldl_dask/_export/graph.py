@@ -107,7 +107,7 @@ class Graph:
         self._constants: dict[str, TensorProto] = {}
         self._used: set[str] = set()  # onnxruntime warns of a constant that is not
         self._nodes: list[NodeProto] = []
-        self._numbers, self._bytes = count(), 0
+        self._numbers, self._bytes, self._opsets = count(), 0, dict(_OPSETS)
 
     def _new(self, dtype: DTypeLike) -> Tensor:
         return Tensor(self, f"rvfldl_{next(self._numbers)}_", np.dtype(dtype))
@@ -134,6 +134,7 @@ class Graph:
         """Add a node with an output for each of `dtypes`. Inputs that are not tensors become constants."""
         names = [(own if isinstance(own, Tensor) else self.constant(own)).name for own in inputs]
         self._used.update(names)
+        self._opsets.setdefault(attributes.get("domain", ""), 1)  # onnxruntime's own operators, for texts
         outputs = [self._new(dtype) for dtype in dtypes]
         label = outputs[0].name  # some optimisers of onnxruntime fail on nodes without a name
         self._nodes.append(helper.make_node(kind, names, [own.name for own in outputs], label, **attributes))
@@ -174,7 +175,7 @@ class Graph:
         constants = [own for name, own in self._constants.items() if name in self._used]
         model = helper.make_model(
             helper.make_graph([*self._nodes, *named], "model", self._inputs, described, constants),
-            opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+            opset_imports=[helper.make_opsetid(*opset) for opset in self._opsets.items()],
             ir_version=_IR_VERSION,
             producer_name="rvfldl-dask",
             producer_version=__version__,

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from rvfldl_dask._data.encoding import unpack_texts
+from rvfldl_dask._data.text import TextEncoder, names_among
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._export.graph import Graph, Tensor, join
+from rvfldl_dask._export.text import text_numbers
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._columns.category import BOOLEANS, NO_BREAK_SPACES, category_keys
 from rvfldl_dask.storage._schema import Notation, Schema
@@ -19,12 +22,18 @@ _PADDING, _CODE = "\t\n\r\u2009\u3000", r"0*[0-9]{1,18}"
 
 
 class Inputs:
-    """The source's columns in a graph. `levels` gathers the texts of each category's known keys."""
+    """The source's columns in a graph, and then those that `text` derives from them.
 
-    def __init__(self, graph: Graph, schema: Schema, output_names: tuple[str, ...]) -> None:
-        self.graph, self.schema = graph, schema
+    `levels` gathers the texts of each category's known keys.
+    """
+
+    def __init__(
+        self, graph: Graph, schema: Schema, output_names: tuple[str, ...], text: TextEncoder | None = None
+    ) -> None:
+        self.graph, self.schema, self._text = graph, text.widened(schema) if text else schema, text
         self.levels: dict[int, dict[float, str]] = {}
         self._texts: dict[int, Tensor] = {}
+        self._derived: list[Tensor] = []
         if schema.column_kinds is None:
             self._matrix = graph.input("X", np.float32, (ROWS, schema.n_features)).astype(np.float64)
             return
@@ -40,13 +49,21 @@ class Inputs:
             graph.input(name, object if kind == "category" else np.float64, (ROWS, 1))
             for name, kind in zip(names, schema.column_kinds, strict=True)
         ]
+        for read in text.columns if text else ():
+            numbers = text_numbers(read, self._respelled(read.column))
+            self._derived += [numbers.slice(at, at + 1) for at in range(read.weights.shape[1])]
+
+    def _respelled(self, column: int) -> Tensor:
+        if column not in self._texts:
+            self._texts[column] = _texts(self._columns[column], self.schema.notation(column))
+        return self._texts[column]
 
     def numbers(self, columns: Array | None = None) -> Tensor:
         """These columns, or all, in float64."""
         if self.schema.column_kinds is None:
             return self._matrix if columns is None else self._matrix.take(columns, axis=1)
         assert columns is not None
-        return join([self._columns[column] for column in columns])
+        return join([(self._columns + self._derived)[column] for column in columns])
 
     def level(self, column: int, keys: Array, packed_texts: Array | None) -> Tensor:
         """Each row's place among the keys, or their number for any other text, of shape (n,).
@@ -54,8 +71,6 @@ class Inputs:
         A key that is negative or NaN stands for a gap.
         """
         known, notation = unpack_texts(packed_texts), self.schema.notation(column)
-        if column not in self._texts:
-            self._texts[column] = _texts(self._columns[column], notation)
         names = dict(zip(category_keys(known).tolist(), known, strict=True))
         places: dict[str, int] = {}
         for place, key in enumerate(keys.tolist()):
@@ -68,7 +83,7 @@ class Inputs:
                 self.levels.setdefault(column, {})[key] = names[key]
             places |= dict.fromkeys(_spellings(names.get(key, ""), notation), place)
         places.setdefault("", len(keys))
-        return self._texts[column].op(
+        return self._respelled(column).op(
             "LabelEncoder",
             dtype=np.int64,
             domain="ai.onnx.ml",
@@ -77,15 +92,34 @@ class Inputs:
             default_int64=len(keys),
         )
 
+    def _fed_texts(self, X: Array, column: int) -> list[str]:
+        """A key that is no known level gets an unseen text, with some of the terms if the column is read."""
+        known, keys = self.levels.get(column, {}), X[:, column].tolist()
+        columns = self._text.columns if self._text else ()
+        terms = next((read.terms.unpacked() for read in columns if read.column == column), [""])
+        drawn = np.random.default_rng(0).integers(len(terms), size=(len(X), 8))
+        unseen = ("".join([*(terms[at] for at in some), _UNSEEN]).strip() for some in drawn)
+        return [known.get(key, other) if key == key else "" for key, other in zip(keys, unseen, strict=True)]
+
+    def as_fed(self, X: Array) -> Array:
+        """The rows with the derived columns of the texts that `feed` gives them."""
+        if self._text is None:
+            return X
+        rows, names = X[:, : len(self._columns)].copy(), dict[float, str]()
+        for read in self._text.columns:
+            texts = self._fed_texts(X, read.column)
+            rows[:, read.column] = category_keys(texts)
+            names.update(zip(rows[:, read.column].tolist(), texts, strict=True))
+        return self._text.extended(rows, partial(names_among, names))
+
     def feed(self, X: Array) -> dict[str, Array]:
         """What onnxruntime takes for rows as the model sees them."""
         if self.schema.column_kinds is None:
             return {"X": X.astype(np.float32)}
         feed = {}
-        for column, (tensor, values) in enumerate(zip(self._columns, X.T, strict=True)):
+        for column, (tensor, values) in enumerate(zip(self._columns, X.T, strict=False)):
             if tensor.dtype == object:
-                texts = self.levels.get(column, {})
-                values = ["" if key != key else texts.get(key, _UNSEEN) for key in values.tolist()]
+                values = self._fed_texts(X, column)
             feed[tensor.name] = np.array(values, tensor.dtype)[:, None]
         return feed
 

@@ -38,7 +38,7 @@ def translate(model: FittedModel) -> tuple[bytes, Inputs]:
     graph, task = Graph(), model.task
     assert isinstance(task, Classification | Regression)
     names = ("label", "probabilities") if isinstance(task, Classification) else ("prediction",)
-    inputs = Inputs(graph, model.schema, names)
+    inputs = Inputs(graph, model.schema, names, model.text)
     scores = _SCORES[type(model.predictor)](model.predictor, inputs).astype(np.float64)
     outputs = _classes(task, scores) if isinstance(task, Classification) else _numbers(task, scores)
     summary = model.summary()
