@@ -49,6 +49,7 @@ nav:
       - estimators.md
       - tables.md
       - validation.md
+      - amounts.md
       - rare-classes.md
       - missing-labels.md
       - presets.md

@@ -41,6 +41,7 @@ def add_commands(commands: Commands) -> None:
         metavar="F",
         help="the share of rows that only scores the candidates (default: 0.2)",
     )
+    parser.add_argument("--metric", metavar="KEY", help="the score to follow, as `evaluate --json` names it")
     parser.add_argument("--json", action="store_true", help="print the trials as JSON")
     add_cluster_flags(parser)
     parser.set_defaults(run=_tune)
@@ -81,7 +82,7 @@ def _tune(args: argparse.Namespace) -> None:
             make_spec(args.preset, {name: value}, task)
 
     with open_executor(args, [store], always=True) as executor:
-        search = ParameterSearch(spec, store, executor, args.validation_fraction)
+        search = ParameterSearch(spec, store, executor, args.validation_fraction, args.metric)
         if choices:
             search.grid(choices)
         else:

@@ -1,5 +1,6 @@
 """The RVFLDL classifier."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
@@ -104,15 +105,22 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         The paper's text redraws the nodes for each run; its listing alternates eqs. 4.3, 4.8 and 4.6.
     class_weight : dict, "balanced" or None
         A factor on the weights of each class's rows. "balanced" gives all classes the same total.
-    threshold : float, str or None
+    threshold : float, str, dict or None
         For two classes: predict `positive_class_` from this probability on. "f1", "precision=0.9" or
-        "recall=0.8" chooses it on held-out rows. None predicts the likelier class.
+        "recall=0.8" chooses it on held-out rows. {"false_positive": 1, "false_negative": 5} gives the one
+        at which those costs are lowest. None predicts the likelier class.
     unlabelled_value : label or None
         Rows with this label, such as -1, have none. They help through an anchor graph, where that does better
         on held-out labels than the labelled rows alone. Without it, -1 is a class like any other.
     time_column : str, int or None
         The name or index of the column that says when each row happened. The model is then tuned and scored
         on rows later than those it has learned. "auto" finds it, if there is one; None means there is none.
+    text_columns : "auto" or list of str
+        The columns whose words are read. "auto" takes a store's declared ones, and those that help on
+        held-out rows.
+    monotonic_cst : list, dict or None
+        1, -1 or 0 for each column, or a dict of those by column name. The prediction, or the probability of
+        `classes_[1]`, never falls (1) or never rises (-1) as that column rises.
     decay : float
         Each batch's weight is multiplied by this for every later batch.
     keep_sums : bool
@@ -207,6 +215,8 @@ class RVFLDLClassifier(RVFLDLEstimator, Classifier):
         threshold: float | str | None = None,
         unlabelled_value: Any = None,
         time_column: str | int | None = "auto",
+        text_columns: str | Sequence[str] = "auto",
+        monotonic_cst: Mapping[str, int] | Sequence[int] | None = None,
         decay: float = 1.0,
         keep_sums: bool = True,
         dtype: str = "auto",

@@ -1,5 +1,6 @@
 """The RVFLDL regressor."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -31,6 +32,9 @@ class RVFLDLRegressor(RegressorMixin, RVFLDLEstimator):
 
     The targets are standardised, and take the place of the one-hot labels H in eq. 4.6. No dictionary is
     fitted unless `fit_dictionary` asks for one.
+
+    A target that was never negative is never predicted so, and neither are its quantiles. For a rate, give
+    count / exposure as y and the exposure as `sample_weight`.
 
     Attributes
     ----------
@@ -86,6 +90,8 @@ class RVFLDLRegressor(RegressorMixin, RVFLDLEstimator):
         redraw: str = "run",
         averaging: str = "stack",
         time_column: str | int | None = "auto",
+        text_columns: str | Sequence[str] = "auto",
+        monotonic_cst: Mapping[str, int] | Sequence[int] | None = None,
         decay: float = 1.0,
         keep_sums: bool = True,
         dtype: str = "auto",

@@ -72,5 +72,5 @@ def _classes(task: Classification, scores: Tensor) -> list[tuple[Tensor, Shape]]
 
 
 def _numbers(task: Regression, scores: Tensor) -> list[tuple[Tensor, Shape]]:
-    values = scores * task.scale + task.mean
+    values = (scores * task.scale + task.mean).maximum(task.floor)
     return [(values.reshape(-1), [ROWS]) if task.as_vector else (values, [ROWS, task.n_outputs])]

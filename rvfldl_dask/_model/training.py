@@ -140,7 +140,7 @@ def learn_more(
     sampled = sample_rows(source.labelled(), *method.sampling(source, kept.state), executor)
     if not sampled.n_rows and not keep:
         raise InputError("no rows are left to learn from: all are reserved for validation or weigh zero")
-    task = task.including(sampled.sample.rows.labels)
+    task = task.including(sampled)
     training = Training.of(source, task, before.split, executor, checkpoint, start)
     if reason := checks.misfit(sampled.sample.rows, source.schema, kept.ranges, before.facts.scaling):
         warnings = [f"{reason}; an update cannot learn that well, so train in full"]

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
 
@@ -16,6 +16,7 @@ from rvfldl_dask._model.applicability import wanted_method
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._model.training import describe_plan, solve_again, train
+from rvfldl_dask._tasks.base import GAINS, LOSSES
 from rvfldl_dask.storage import Store
 
 logger = logging.getLogger("rvfldl_dask")
@@ -41,10 +42,21 @@ class ParameterSearch:
     The folds' own scores cannot rank candidates: those rows differ with K and L, and the SVC has seen them.
     """
 
-    def __init__(self, spec: ModelSpec, store: Store, executor: Executor, fraction: float = 0.2) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        store: Store,
+        executor: Executor,
+        fraction: float = 0.2,
+        metric: str | None = None,
+    ) -> None:
         if not 0 < fraction < 1:
             raise InputError(f"the validation fraction must lie between 0 and 1, not {fraction}")
-        self.metric, self.trials, self.n_validation = spec.task_type.metric, list[Trial](), 0
+        usual = "mean_cost" if isinstance(spec.params.get("threshold"), Mapping) else spec.task_type.metric
+        self.metric, self.trials, self.n_validation = metric or usual, list[Trial](), 0
+        metrics = [score.name for score in fields(spec.task_type.scores_type) if score.name in GAINS | LOSSES]
+        if self.metric not in metrics:
+            raise InputError(f"--metric must be one of {', '.join(metrics)}, not {metric!r}")
         self._spec, self._executor = spec, executor
         self._training, self._validation = (
             Source.of_store(store, fraction, inside) for inside in (False, True)
@@ -58,9 +70,7 @@ class ParameterSearch:
         scored = [trial for trial in self.trials if trial.score is not None]
         if not scored:
             raise InputError(f"no candidate could be trained: {self.trials[0].error}")
-        return (max if self._spec.task_type.higher_is_better else min)(
-            scored, key=lambda trial: trial.score or 0.0
-        )
+        return (min if self.metric in LOSSES else max)(scored, key=lambda trial: trial.score or 0.0)
 
     def grid(self, choices: Mapping[str, Sequence[Any]]) -> None:
         """Try every combination."""
@@ -94,9 +104,11 @@ class ParameterSearch:
             raise InputError(
                 "the validation rows are reconstructed without error, so there is nothing to tune"
             )
+        if (score := getattr(scores, self.metric)) is None:
+            raise InputError(f"this model has no {self.metric} on these rows; name another --metric")
         self.n_validation = scores.n_samples
-        self.trials.append(Trial(params, scores.figure, time.perf_counter() - start, reused))
-        logger.info("%s: %s %.4f", describe(params), self.metric, scores.figure)
+        self.trials.append(Trial(params, score, time.perf_counter() - start, reused))
+        logger.info("%s: %s %.4f", describe(params), self.metric, score)
         if self.best is self.trials[-1]:
             self._neighbours = model.method.neighbours(model.predictor, model.record.facts)
             self._summed["best"] = self._summed.get("latest")

@@ -158,9 +158,10 @@ class GateSettings(ConfigTable):
     rmse_rise: Annotated[float, Field(ge=0)] = USUAL_TOLERANCES["rmse_rise"]
     max_rmse: Annotated[float, Field(ge=0)] | None = None
     batch_rmse_rise: Annotated[float, Field(ge=0)] | None = None
-    metric: Literal["auto", "accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss"] = (
-        "auto"
-    )
+    metric: Literal[
+        "auto", "accuracy", "balanced_accuracy", "roc_auc", "average_precision", "log_loss",
+        "poisson_deviance", "tweedie_deviance",
+    ] = "auto"  # fmt: skip
     metric_drop: Annotated[float, Field(ge=0)] | None = None
     batch_metric: Literal["auto", "accuracy", "roc_auc"] = "auto"
     batch_metric_drop: Share | None = None

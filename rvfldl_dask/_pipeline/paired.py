@@ -15,7 +15,6 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import USUAL_TOLERANCES, Measure, Supervised
 
 _FALSE_ALARM = 0.01  # for each tolerance, shared among the classes or targets that it holds for
-_WILD = 10.0  # times the 90th percentile of the errors
 
 
 def paired_losses(
@@ -31,7 +30,7 @@ def paired_losses(
         assert isinstance(model.task, Supervised)
         X = in_columns(rows, new.schema, model.schema).X
         outputs = model.predictor.scores(model.text.extended(X, names) if model.text else X)
-        return list(model.task.measures(replace(rows, X=outputs), classes, settings))
+        return list(model.task.measures(replace(rows, X=outputs), classes, settings, new.task))
 
     befores = measured(current)
     n_tests = Counter(measure.key for measure in befores)
@@ -42,9 +41,6 @@ def paired_losses(
 
 def _loss(measure: Measure, after: Array, false_alarm: float) -> str | None:
     before, counted = measure.values, measure.weights > 0
-    if measure.power > 1:  # a target that both models miss by far would hide all other differences
-        lesser = np.minimum(before, after)
-        counted &= lesser <= _WILD * np.quantile(lesser, 0.9, method="lower")
     before, after, shares = before[counted], after[counted], measure.weights[counted]
     shares, sign, power = shares / shares.sum(), 1 if measure.is_loss else -1, measure.power
     was, now = ((shares @ values**power) ** (1 / power) for values in (before, after))

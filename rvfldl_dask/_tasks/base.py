@@ -14,6 +14,8 @@ from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._stored import Array, from_values, plain, stored
 
 UNPRINTED = {"printed": False}  # marks a field of scores that is left out of their JSON
+GAINS = {"accuracy", "balanced_accuracy", "roc_auc", "average_precision", "r2", "psnr", "ssim"}
+LOSSES = {"log_loss", "mean_cost", "rmse", "mae", "poisson_deviance", "tweedie_deviance", "mse"}
 USUAL_TOLERANCES = {
     "accuracy_drop": 0.01,
     "class_drop": 0.05,
@@ -22,8 +24,11 @@ USUAL_TOLERANCES = {
     "roc_auc": 0.01,
     "average_precision": 0.03,
     "log_loss": 0.05,
+    "mean_cost": 0.05,
+    "poisson_deviance": 0.02,
+    "tweedie_deviance": 0.02,
 }
-_HEAVIEST = 5.0  # times the 99th percentile of the weights
+_HEAVIEST = 5.0  # times the 10th heaviest weight, or the 3rd of up to 300 rows
 
 
 def as_evidence(rows: Block) -> Block:
@@ -31,7 +36,7 @@ def as_evidence(rows: Block) -> Block:
     rows = rows.weighing()
     if len(rows) < 3:
         return rows
-    usual = np.sort(rows.weights)[-max(3, len(rows) // 100)]
+    usual = np.sort(rows.weights)[-np.clip(len(rows) // 100, 3, 10)]
     return replace(rows, weights=rows.weights.clip(max=_HEAVIEST * usual))
 
 
@@ -69,6 +74,10 @@ class Tolerances(Protocol):
 
     @property
     def metric(self) -> str: ...
+
+
+def tolerance_for(metric: str, tolerances: Tolerances) -> float:
+    return USUAL_TOLERANCES[metric] if tolerances.metric_drop is None else tolerances.metric_drop
 
 
 @stored("skill")
@@ -155,7 +164,7 @@ class Task(ABC):
     name: ClassVar[str]
     noun: ClassVar[str]  # what a model for it is called
     supervised: ClassVar[bool] = True
-    metric: ClassVar[str]  # the field of its scores that `tune` follows
+    metric: ClassVar[str]  # the field of its scores that `tune` follows by default
     higher_is_better: ClassVar[bool] = True
     held_out_metric: ClassVar[str]  # what `score` gives
     scores_type: ClassVar[type[Scores]]
@@ -174,8 +183,8 @@ class Task(ABC):
         """The task for an update, and the source in its terms. With `forget`, no earlier row remains."""
         return self, source
 
-    def including(self, labels: Array | None) -> Self:
-        """The task once it has seen a sample of an update's labels."""
+    def including(self, sampled: SampledRows) -> Self:
+        """The task once it has seen an update's rows."""
         return self
 
     def require_unchanged(self, before: Mapping[str, Any], params: Mapping[str, Any]) -> None:
@@ -270,5 +279,10 @@ class Supervised(Task):
         """What condemns a batch even if it could be learned. `stated` is the model's held-out score."""
 
     @abstractmethod
-    def measures(self, scored: Block, classes: Array | None, tolerances: Tolerances) -> Iterator[Measure]:
-        """What the gate compares. The labels are indices into `classes`, which may exceed the model's."""
+    def measures(
+        self, scored: Block, classes: Array | None, tolerances: Tolerances, judge: Task
+    ) -> Iterator[Measure]:
+        """What the gate compares. The labels are indices into `classes`, which may exceed the model's.
+
+        `judge` is the new model's task, whose costs hold for both models.
+        """

@@ -21,6 +21,7 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
 OF_BOTH = {
     *("method", "n_runs", "n_folds", "mu1", "mu2", "fit_dictionary", "class_weight", "threshold", "decay"),
     *("unlabelled_value", "time_column", "keep_sums", "dtype", "random_state", "verbose", "image_shape"),
+    *("text_columns", "monotonic_cst"),
 }
 WORDS = {
     **{"scaling": "unit", "coder": "sparse", "atoms": "gaussian", "nodes": "sigmoid", "centres": "random"},

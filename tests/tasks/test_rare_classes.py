@@ -20,6 +20,7 @@ from rvfldl_dask._pipeline.paired import paired_losses
 from rvfldl_dask._tables import settings
 
 PLAIN = {"n_hidden": 60, "n_components": 10, "random_state": 0}
+COSTS = {"false_positive": 2, "false_negative": 18}
 
 
 def claims(n_rows, seed=0):
@@ -54,6 +55,7 @@ def test_the_metrics_are_scikit_learns(model, rvfldl):
     assert found["log_loss"] == pytest.approx(metrics.log_loss(Y_TEST, chances), rel=1e-5)
     share = Y_TEST.mean()
     trivial = {"accuracy": 1 - share, "balanced_accuracy": 0.5, "roc_auc": 0.5, "average_precision": share}
+    assert found["mean_cost"] is found["baseline"].pop("mean_cost") is None
     assert found["baseline"] == pytest.approx(
         trivial | {"log_loss": metrics.log_loss(Y_TEST, 0 * Y_TEST + share)}
     )
@@ -95,7 +97,40 @@ def test_a_threshold_follows_updates_and_serves_the_margin_methods():
         assert metrics.recall_score(Y_TEST, own.predict(X_TEST)) == pytest.approx(0.9, abs=0.08)
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_threshold_from_costs_is_about_as_cheap_as_the_best(class_weight, rvfldl):
+    def mean_cost(flagged):
+        return np.mean(np.where(Y_TEST, 18, 2) * (flagged != Y_TEST))
+
+    model = RVFLDLClassifier(class_weight=class_weight, **PLAIN).fit(X[:5000], Y[:5000])
+    model.set_params(threshold=COSTS).partial_fit(X[5000:], Y[5000:]).save("model")
+    chances, cost = model.predict_proba(X_TEST)[:, 1], mean_cost(load_model("model").predict(X_TEST))
+    assert class_weight or model.threshold_ == pytest.approx(0.1)
+    assert cost < 1.05 * min(mean_cost(chances > threshold) for threshold in np.linspace(0, 1, 101))
+    np.savez("test.npz", X=X_TEST, y=Y_TEST)
+    found = rvfldl.json("evaluate model test.npz")
+    assert (found["mean_cost"], found["baseline"]["mean_cost"]) == pytest.approx((cost, mean_cost(0)))
+    assert "mean cost" in rvfldl("evaluate model test.npz").out
+
+
+def test_the_gate_judges_both_models_by_the_new_ones_costs(model):
+    def losses(new, current, **keys):
+        rows = Block(X_TEST, Y_TEST, np.ones(len(Y_TEST)))
+        return list(paired_losses(new._model, current._model, rows, model.classes_, GateSettings(**keys)))
+
+    costly, blind = (
+        RVFLDLClassifier(threshold=COSTS, **PLAIN).fit(rows, Y) for rows in (X, X * [0, 1, 1, 1])
+    )
+    assert not losses(costly, model)
+    assert losses(costly, model, metric="accuracy")
+    assert "the mean cost rose" in losses(blind, costly)[0]
+    with pytest.raises(InputError, match="a classifier does not have"):
+        losses(costly, model, metric="poisson_deviance")
+
+
 def test_a_threshold_that_cannot_serve_is_named():
+    with pytest.raises(InputError, match="threshold must be"):
+        RVFLDLClassifier(threshold={"false_negative": 5}, **PLAIN).fit(X, Y)
     with pytest.raises(InputError, match="needs two classes"):
         RVFLDLClassifier(threshold=0.3, **PLAIN).fit(X[:90], np.arange(90) % 3)
     with pytest.raises(InputError, match="threshold"):

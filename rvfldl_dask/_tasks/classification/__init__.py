@@ -15,7 +15,16 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, tree_sum
 from rvfldl_dask._stored import Array, plain, stored
-from rvfldl_dask._tasks.base import Measure, Predictor, Scores, Skill, Supervised, Tolerances, as_evidence
+from rvfldl_dask._tasks.base import (
+    Measure,
+    Predictor,
+    Scores,
+    Skill,
+    Supervised,
+    Task,
+    Tolerances,
+    as_evidence,
+)
 from rvfldl_dask._tasks.classification import judging
 from rvfldl_dask._tasks.classification.calibration import fit_slopes, fit_temperature, log_loss, pieces
 from rvfldl_dask._tasks.classification.scores import ClassificationScores
@@ -35,7 +44,8 @@ class Classification(Supervised):
     shares : each class's share of the held-out rows
     positive : of two classes, the one that is predicted from the probability `threshold` on, if that is set
     goal : what the threshold is chosen for, unless it was given
-    unmet_goal : why the held-out rows did not allow that, if they did not
+    error_costs : what a "false_positive" and a "false_negative" cost, if the threshold follows from that
+    unmet_goal : why the held-out rows did not allow the goal, if they did not
     """
 
     classes: Array
@@ -47,6 +57,7 @@ class Classification(Supervised):
     goal: str | None = None
     unmet_goal: str | None = None
     slopes: Array | None = None
+    error_costs: Mapping[str, float] | None = None
 
     name, noun = "classification", "a classifier"
     metric = held_out_metric = "accuracy"
@@ -73,8 +84,21 @@ class Classification(Supervised):
     def with_threshold(self, params: Mapping[str, Any]) -> Self:
         if (wanted := params.get("threshold")) is not None and len(self.classes) != 2:
             raise InputError(f"a threshold needs two classes, and the data has {len(self.classes)}")
-        goal, threshold = (wanted, None) if isinstance(wanted, str) else (None, wanted)
-        return replace(self, goal=goal, threshold=threshold, unmet_goal=None)
+        task = replace(self, goal=None, threshold=None, unmet_goal=None, error_costs=None)
+        if isinstance(wanted, str):
+            return replace(task, goal=wanted)
+        if not isinstance(wanted, Mapping):
+            return replace(task, threshold=wanted)
+        # Both answers have the same expected cost here. Class weights have multiplied the odds.
+        task = replace(task, error_costs={error: float(cost) for error, cost in wanted.items()})
+        costs = task.costs(self.classes) / np.where(self.weights > 0, self.weights, 1)
+        return replace(task, threshold=float(costs[1 - self.positive] / costs.sum()))
+
+    def costs(self, classes: Array) -> Array:
+        """What a mistake costs on a row of each of these classes."""
+        assert self.error_costs is not None
+        is_positive = positions(classes, self.classes) == self.positive
+        return np.where(is_positive, self.error_costs["false_negative"], self.error_costs["false_positive"])
 
     def resume(self, source: Source, forget: bool, params: Mapping[str, Any]) -> tuple[Self, Source]:
         assert source.classes is not None
@@ -141,7 +165,8 @@ class Classification(Supervised):
     def facts(self) -> dict[str, Any]:
         if self.threshold is None:
             return {}
-        return {"threshold": self.threshold, "positive_class": self.classes[self.positive]}
+        costs = {"error_costs": self.error_costs} if self.error_costs else {}
+        return {"threshold": self.threshold, "positive_class": self.classes[self.positive], **costs}
 
     def calibration_warnings(self) -> list[str]:
         return [self.unmet_goal] if self.unmet_goal else []
@@ -189,7 +214,7 @@ class Classification(Supervised):
         classes = np.concatenate([self.classes.astype(object), unknown.astype(object)])
         jobs = replace(source, classes=classes).jobs("score-rows", self._tally, executor, predictor)
         [tally] = executor.run([tree_sum("add-scores", jobs, fan_in=16)], "Evaluating")
-        return tally.scores(classes, lenient)
+        return tally.scores(classes, lenient, self.costs(classes) if self.error_costs else None)
 
     def _tally(self, partition: Partition, predictor: Predictor) -> Tally:
         blocks = (
@@ -235,9 +260,13 @@ class Classification(Supervised):
         shares = np.full(self.n_outputs, 1 / self.n_outputs) if self.shares is None else self.shares
         return judging.one_class(rows, shares, skill, names) or judging.exchanged_classes(rows, names)
 
-    def measures(self, scored: Block, classes: Array | None, tolerances: Tolerances) -> Iterator[Measure]:
-        assert classes is not None
+    def measures(
+        self, scored: Block, classes: Array | None, tolerances: Tolerances, judge: Task
+    ) -> Iterator[Measure]:
+        assert classes is not None and isinstance(judge, Classification)
         known = positions(classes, self.classes)
         rows = replace(scored, X=self.chances(scored.X)[:, known] * (known >= 0))
         decided = positions(self.classes, classes)[self.decide(scored.X)]
+        if judge.error_costs and tolerances.metric == "auto":
+            return judging.costs(rows, decided, judge.costs(classes), tolerances)
         return judging.measures(rows, decided, list(map(label_text, classes)), tolerances)

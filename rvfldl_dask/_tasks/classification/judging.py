@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tasks.base import USUAL_TOLERANCES, Measure, Tolerances
+from rvfldl_dask._tasks.base import USUAL_TOLERANCES, Measure, Tolerances, tolerance_for
 from rvfldl_dask._tasks.classification.scores import METRICS, rare_among
 
 _FEWEST_EXPECTED, _FEWEST_OF_A_CLASS, _MOSTLY = 7, 5, 0.7
@@ -40,9 +41,17 @@ def exchanged_classes(rows: Block, names: Sequence[str]) -> str | None:
     return None
 
 
+def costs(rows: Block, decided: Array, by_class: Array, tolerances: Tolerances) -> Iterator[Measure]:
+    values = by_class[rows.class_indices] * (decided != rows.class_indices)
+    rise = tolerance_for("mean_cost", tolerances)
+    yield Measure("the mean cost", "mean_cost", rise, values, rows.weights, is_loss=True)
+
+
 def measures(rows: Block, decided: Array, names: Sequence[str], tolerances: Tolerances) -> Iterator[Measure]:
     """X holds probabilities. A rare class is judged by its ranking: its recall swings with any shift."""
     labels, metric, slack = rows.class_indices, tolerances.metric, tolerances.slack_rows
+    if metric not in (*METRICS, "auto"):
+        raise InputError(f"[gate] metric is {metric!r}, which a classifier does not have")
     sizes, right = np.bincount(labels, minlength=len(names)), 1.0 * (decided == labels)
     present = np.flatnonzero(sizes).tolist()
     rare = rare_among({names[at]: sizes[at] for at in present}) if metric == "auto" else set()
@@ -54,7 +63,7 @@ def measures(rows: Block, decided: Array, names: Sequence[str], tolerances: Tole
     metric = "roc_auc" if rare else metric
     if metric not in USUAL_TOLERANCES:
         return
-    drop = USUAL_TOLERANCES[metric] if tolerances.metric_drop is None else tolerances.metric_drop
+    drop = tolerance_for(metric, tolerances)
     values, weights = right, rows.weights / np.bincount(labels, rows.weights)[labels]
     if metric == "log_loss":
         values, weights = -np.log(rows.X[np.arange(len(rows)), labels].clip(1e-15)), rows.weights

@@ -15,6 +15,7 @@ METRICS = {
     "roc_auc": "ROC AUC",
     "average_precision": "average precision",
     "log_loss": "log loss",
+    "mean_cost": "mean cost",
 }
 
 
@@ -41,6 +42,7 @@ class TrivialScores:
     roc_auc: float | None
     average_precision: float | None
     log_loss: float | None
+    mean_cost: float | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class ClassificationScores(Scores):
     """`roc_auc` is the mean over the classes, each against the rest. `confusion` has (true, predicted, rows).
 
     `average_precision` is that of the rarer of two classes. It, `roc_auc` and `log_loss` leave out the rows
-    of classes that the model does not know.
+    of classes that the model does not know. `mean_cost` is that of a row, if the threshold comes from costs.
     """
 
     accuracy: float | None
@@ -68,6 +70,7 @@ class ClassificationScores(Scores):
     roc_auc: float | None = None
     average_precision: float | None = None
     log_loss: float | None = None
+    mean_cost: float | None = None
     n_unknown_class: int = 0
     per_class: Sequence[ClassScore] = ()
     confusion: Sequence[tuple[Any, Any, int]] = ()

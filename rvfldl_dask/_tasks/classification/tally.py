@@ -103,8 +103,8 @@ class Tally:
         shown = sizes >= 5 * self.pairs.total() / self.rows.total() - 1e-9
         return said[shown] / sizes[shown], were[shown] / sizes[shown]
 
-    def scores(self, classes: Array, known_only: bool) -> ClassificationScores:
-        """Rows of an unknown class count as wrong, or with `known_only` not at all."""
+    def scores(self, classes: Array, known_only: bool, costs: Array | None) -> ClassificationScores:
+        """Rows of an unknown class count as wrong, or with `known_only` not at all. `costs` are by class."""
         n_known, skill, rarest = float(self.odds[1].sum()), self.skill(), self._rarest()
         pairs = {pair: n for pair, n in self.pairs.items() if pair[0] < self.odds.shape[1] or not known_only}
         labels = [c if isinstance(c, bool | int | float | str) else label_text(c) for c in classes]
@@ -124,6 +124,11 @@ class Tally:
         curves = {label_text(labels[place]): self._precision_recall(place) for place in rarest}
         shares, binary = self.odds[1].sum(axis=1) / (n_known or 1), self.odds.shape[1] == 2 and bool(rarest)
         precision, recall = next(iter(curves.values()), (np.zeros(0), np.zeros(0)))
+        mean_cost = trivial_cost = None
+        if costs is not None:
+            at_stake = np.array([actual[c] for c in range(len(costs))]) * costs / actual.total()
+            mean_cost = float(sum((actual[c] - n) * costs[c] for c, n in right.items()) / actual.total())
+            trivial_cost = float(at_stake.sum() - at_stake[:2].max())
         return ClassificationScores(
             sizes.total(),
             accuracy=sum(right.values()) / actual.total(),
@@ -131,6 +136,7 @@ class Tally:
             roc_auc=None if skill is None else (skill.value + 1) / 2,
             average_precision=float(precision @ np.diff(recall, prepend=0)) if binary else None,
             log_loss=self.loss / n_known if n_known else None,
+            mean_cost=mean_cost,
             n_unknown_class=n_unknown,
             per_class=per_class,
             confusion=[
@@ -142,6 +148,7 @@ class Tally:
                 roc_auc=None if skill is None else 0.5,
                 average_precision=float(shares.min()) if binary else None,
                 log_loss=float(entr(shares).sum()) if n_known else None,
+                mean_cost=trivial_cost,
             ),
             skill=skill,
             curves=Curves(curves, self._calibration(rarest), shares[rarest]) if rarest else None,

@@ -1,6 +1,8 @@
 """The probability from which the positive one of two classes is predicted."""
 
 import re
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,10 @@ _GOAL = re.compile(r"f1|(precision|recall)=(0?\.\d*[1-9]\d*|1(\.0*)?)")
 
 
 def is_goal(value: Any) -> bool:
-    """Whether it is "f1", or such as "precision=0.9" or "recall=0.8"."""
+    """Whether it is "f1", such as "precision=0.9" or "recall=0.8", or the costs of the two errors."""
+    if isinstance(value, Mapping):
+        are_costs = all(isinstance(cost, Real) and 0 < float(cost) < np.inf for cost in value.values())
+        return are_costs and {*value} == {"false_positive", "false_negative"}
     return isinstance(value, str) and bool(_GOAL.fullmatch(value))
 
 

@@ -1,25 +1,34 @@
 """Regression: one or more numeric targets, with intervals from held-out residuals."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import InitVar, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block, Partition
-from rvfldl_dask._data.ranges import fit_ranges
 from rvfldl_dask._data.sampling import Extremes, SampledRows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, tree_sum
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tasks.base import Measure, Predictor, Scores, Skill, Supervised, Tolerances, as_evidence
-from rvfldl_dask._tasks.regression.scores import ErrorSums, RegressionScores
-from rvfldl_dask._tasks.regression.spread import Spread
+from rvfldl_dask._tasks.base import (
+    Measure,
+    Predictor,
+    Scores,
+    Skill,
+    Supervised,
+    Task,
+    Tolerances,
+    as_evidence,
+    tolerance_for,
+)
+from rvfldl_dask._tasks.regression.quantiles import ErrorQuantiles
+from rvfldl_dask._tasks.regression.scores import DEVIANCES, ErrorSums, RegressionScores
+from rvfldl_dask._tasks.regression.wild import GAP, discounted, sound_ranges
 
-_GAP = 10.0  # a target is wild if it lies this many times further out than the sound ones reach
-_LEVELS = np.linspace(0, 1, 2001)
+_FLOOR = 1e-3  # of the mean. A prediction of zero would have an infinite deviance.
 
 
 def interval_levels(coverage: float) -> tuple[float, float]:
@@ -43,9 +52,12 @@ class Regression(Supervised):
     Those are the ends of the first training's range, and never change. A y is wild if it lies beyond the
     `limits`, which start at 10 times `width` from there, and move out as later targets do.
 
-    `residuals`, of shape (levels, targets), holds the quantiles of y less its held-out prediction, in units
-    of the target's `spreads` at that prediction. `correlation` is the `association` of those same rows.
-    `as_vector` says that the one target was given as a vector, and is predicted as one.
+    Attributes
+    ----------
+    as_vector : whether the one target was given as a vector, and is predicted as one
+    non_negative : for each target, whether it was 0 or more in every row learned
+    errors : each target's, on held-out rows
+    correlation : the `association` of those same rows
     """
 
     names: tuple[str, ...]
@@ -54,15 +66,22 @@ class Regression(Supervised):
     low: Array
     high: Array
     as_vector: bool
-    residuals: Array | None = None
-    spreads: tuple[Spread, ...] = ()
+    non_negative: Array | bool = False
+    errors: tuple[ErrorQuantiles, ...] = ()
     width: Array | float = 0.0
     limits: Array | None = None
     correlation: Skill | None = None
+    residuals: InitVar[Array | None] = None
 
     name, noun, higher_is_better = "regression", "a regressor", False
     metric = held_out_metric = "rmse"
     scores_type = RegressionScores
+
+    def __post_init__(self, residuals: Array | None) -> None:
+        if residuals is not None:  # format 2 has the same quantiles of the errors for every prediction
+            knots, levels = np.arange(2.0), np.linspace(0, 1, len(residuals))
+            errors = tuple(ErrorQuantiles(knots, levels, np.tile(column, (2, 1))) for column in residuals.T)
+            object.__setattr__(self, "errors", errors)
 
     @classmethod
     def prepare(cls, source: Source) -> Source:
@@ -79,39 +98,44 @@ class Regression(Supervised):
 
     @classmethod
     def start(cls, source: Source, sampled: SampledRows, params: Mapping[str, Any]) -> Self:
-        rows = as_evidence(sampled.sample.rows)
-        y, weights, names = rows.labels, rows.weights, source.schema.target_names
-        assert y is not None and names is not None
-        ranges = fit_ranges(y)
-        low, high = ranges.bounds(_GAP)
-        y = np.where((y < low) | (y > high), ranges.median, y)
-        mean = np.average(y, axis=0, weights=weights)
-        spread = ranges.width * np.sqrt(
-            np.average(np.square((y - mean) / ranges.width), axis=0, weights=weights)
+        rows, names = sampled.sample.rows, source.schema.target_names
+        assert rows.labels is not None and names is not None
+        ranges = sound_ranges(rows.labels, rows.weights)
+        low, high = ranges.bounds(GAP)
+        y = np.where((rows.labels < low) | (rows.labels > high), ranges.median, rows.labels)
+        mean = np.average(y, axis=0, weights=rows.weights)
+        # One heavy row would draw the mean to itself, and leave no spread.
+        variance = np.average(np.square((y - mean) / ranges.width), axis=0, weights=as_evidence(rows).weights)
+        scale = ranges.width * np.sqrt(np.where(variance > 1e-24, variance, 1) * len(names))
+        non_negative = sampled.extremes.values[0, -len(names) :] >= 0
+        return cls(
+            names, mean, scale, ranges.low, ranges.high, len(names) == 1, non_negative, width=ranges.width
         )
-        scale = np.where(spread > 1e-12 * ranges.width, spread, ranges.width) * np.sqrt(len(names))
-        return cls(names, mean, scale, ranges.low, ranges.high, len(names) == 1, width=ranges.width)
 
     def resume(self, source: Source, forget: bool, params: Mapping[str, Any]) -> tuple[Self, Source]:
         self._require_targets(source)
-        return replace(self, limits=None if forget else self.limits), source
+        return (replace(self, limits=None, non_negative=True) if forget else self), source
+
+    def including(self, sampled: SampledRows) -> Self:
+        non_negative = self.non_negative & (sampled.extremes.values[0, -self.n_outputs :] >= 0)
+        return replace(self._widened(sampled.sample.rows), non_negative=non_negative)
 
     @property
     def _limits(self) -> Array:
-        first = [self.low - _GAP * self.width, self.high + _GAP * self.width]
+        first = [self.low - GAP * self.width, self.high + GAP * self.width]
         return np.array(first) if self.limits is None else self.limits
 
-    def including(self, labels: Array | None) -> Self:
+    def _widened(self, rows: Block) -> Self:
         """Targets beyond the limits are sound too if they are half of the rows, or 1% of the values."""
-        assert labels is not None
-        limits = self._limits.copy()
-        for ends, mean, y in zip(limits.T, self.mean, labels.T, strict=True):
-            values = np.unique(y)
-            sound = [mean, *values[(ends[0] <= values) & (values <= ends[1])]]
+        assert rows.labels is not None
+        limits, nearer = self._limits.copy(), discounted(rows.labels, rows.weights, self.mean)
+        for ends, mean, y, near in zip(limits.T, self.mean, rows.labels.T, nearer.T, strict=True):
+            sound = np.append(y[(ends[0] <= near) & (near <= ends[1])], mean)
             if len(y) >= 5:
+                values = np.unique(y)
                 tail = max(2, len(values) // 100)
-                sound += [np.median(y), *values[tail:-tail]]
-            reach = mean + _GAP * (np.array([min(sound), max(sound)]) - mean)
+                sound = np.concatenate([sound, [np.median(y)], values[tail:-tail]])
+            reach = mean + GAP * (np.array([sound.min(), sound.max()]) - mean)
             ends[:] = min(ends[0], reach[0]), max(ends[1], reach[1])
         return replace(self, limits=limits)
 
@@ -134,49 +158,64 @@ class Regression(Supervised):
     def n_outputs(self) -> int:
         return len(self.names)
 
-    def targets(self, labels: Any) -> Array:
+    def _tamed(self, labels: Any) -> Array:
         low, high = self._limits
-        is_wild = (labels < low) | (labels > high)
-        return (np.where(is_wild, np.clip(labels, self.low, self.high), labels) - self.mean) / self.scale
+        return np.where((labels < low) | (labels > high), np.clip(labels, self.low, self.high), labels)
+
+    def targets(self, labels: Any) -> Array:
+        return (self._tamed(labels) - self.mean) / self.scale
 
     def tuning_targets(self, rows: Block, scale: Callable[[Array], Array]) -> Array:
         return self.targets(rows.labels)
 
+    @property
+    def lowest(self) -> Array:
+        """The least that each target can be."""
+        return np.where(self.non_negative, np.zeros(self.n_outputs), -np.inf)
+
+    @property
+    def floor(self) -> Array:
+        """The least that is predicted for each target."""
+        return self.lowest + _FLOOR * np.abs(self.mean)
+
     def unscaled(self, outputs: Array) -> Array:
-        return outputs.astype(np.float64) * self.scale + self.mean
+        """The predictions, of shape (n, targets)."""
+        return np.maximum(outputs.astype(np.float64) * self.scale + self.mean, self.floor)
 
-    def _evidence(self, scored: Block) -> tuple[Block, Array]:
-        """The rows less those with a wild target, and their H."""
-        task = self.including(scored.labels)
-        low, high = task._limits  # noqa: SLF001
-        is_sound = ((low <= scored.labels) & (scored.labels <= high)).all(axis=1)
-        rows = as_evidence(scored[is_sound] if scored.weights[is_sound].any() else scored)
-        return rows, task.targets(rows.labels)
+    def _positive(self, predicted: Array) -> Array:
+        """For a deviance, even where the target can be negative or was always zero."""
+        return np.maximum(predicted, np.maximum(_FLOOR * np.abs(self.mean), 1e-12 * self.scale))
 
-    def _held_out_sums(self, scored: Block) -> ErrorSums:
-        rows, targets = self._evidence(scored)
-        return ErrorSums.of(targets, rows.X, rows.weights)
+    def _evidence(self, scored: Block) -> Block:
+        """The rows less those with a wild target."""
+        scored = scored.weighing()
+        tamed = self._widened(scored)._tamed(scored.labels)  # noqa: SLF001
+        is_sound = (tamed == scored.labels).all(axis=1)
+        return as_evidence(scored[is_sound] if is_sound.any() else replace(scored, labels=tamed))
+
+    def _error_sums(self, scored: Block) -> ErrorSums:
+        y, predicted = np.asarray(scored.labels), self.unscaled(scored.X)
+        amounts = np.where(self.non_negative & (y >= 0), y, np.nan), self._positive(predicted)
+        return ErrorSums.of(
+            (y - self.mean) / self.scale, (y - predicted) / self.scale, amounts, scored.weights
+        )
 
     def score(self, scored: Block) -> float:
-        return self._held_out_sums(scored).scores(self.names, self.scale).figure
+        return self._error_sums(self._evidence(scored)).scores(self.names, self.scale).figure
 
     def skill(self, scored: Block) -> Skill | None:
-        return self._held_out_sums(scored).skill(self.scale)
+        return self._error_sums(self._evidence(scored)).skill(self.scale)
 
     def calibrated(self, scored: Block) -> Self:
-        scored, targets = self._evidence(scored)
-        predicted, shares = scored.X.astype(np.float64), scored.weights / scored.weights.sum()
-        residuals = targets - predicted
-        # Of n residuals, the k-th lies above a new one with the chance k / (n + 1).
-        step, spreads, quantiles = 1 / len(scored), [], []
-        for outputs, errors in zip(predicted.T, residuals.T, strict=True):
-            spreads.append(Spread.fit(outputs, errors, shares))
-            scaled = errors / spreads[-1](outputs)
-            order = np.argsort(scaled)
-            levels = (shares[order].cumsum() - (shares[order] - step) / 2) / (1 + step)
-            quantiles.append(np.interp(_LEVELS, levels, scaled[order]))
-        table = np.column_stack(quantiles) * self.scale
-        return replace(self, residuals=table, spreads=tuple(spreads), correlation=self.association(scored))
+        rows = self._evidence(scored)
+        targets = zip(
+            np.asarray(rows.labels).T, self.unscaled(rows.X).T, self.lowest, self.scale, strict=True
+        )
+        errors = tuple(
+            ErrorQuantiles.fit(y, predicted, rows.weights, lowest, scale)
+            for y, predicted, lowest, scale in targets
+        )
+        return replace(self, errors=errors, correlation=self.association(rows))
 
     def predictions(self, predictor: Predictor, X: Array) -> Array:
         """Of shape (n, targets)."""
@@ -187,12 +226,9 @@ class Regression(Supervised):
 
     def quantiles(self, outputs: Array, levels: Sequence[float]) -> Array:
         """Of shape (n, targets, levels). A higher level never gives a lower value."""
-        assert self.residuals is not None
-        sizes = np.ones(outputs.shape)
-        for at, spread in enumerate(self.spreads):
-            sizes[:, at] = spread(outputs[:, at].astype(np.float64))
-        offsets = np.array([np.interp(levels, _LEVELS, column) for column in self.residuals.T])
-        return self.unscaled(outputs)[:, :, None] + sizes[:, :, None] * offsets
+        targets = zip(self.errors, self.unscaled(outputs).T, strict=True)
+        found = np.stack([errors(predicted, levels) for errors, predicted in targets], axis=1)
+        return np.maximum(found, self.lowest[:, None])
 
     def evaluate(self, predictor: Predictor, source: Source, executor: Executor, lenient: bool) -> Scores:
         self._require_targets(source)
@@ -201,12 +237,10 @@ class Regression(Supervised):
         return sums.scores(self.names, self.scale)
 
     def _sum_errors(self, partition: Partition, predictor: Predictor) -> ErrorSums:
-        parts = (
-            ErrorSums.of((b.labels - self.mean) / self.scale, predictor.scores(b.X), b.weights)
-            for b in partition.blocks()
-        )
+        blocks = filter(len, map(Block.weighing, partition.blocks()))
+        parts = (self._error_sums(replace(block, X=predictor.scores(block.X))) for block in blocks)
         none = np.zeros((0, self.n_outputs))
-        return sum(parts, ErrorSums.of(none, none, np.zeros(0)))
+        return sum(parts, self._error_sums(Block(none, none, np.zeros(0))))
 
     def association(self, scored: Block) -> Skill | None:
         """Spearman's rank correlation, averaged over the targets that vary."""
@@ -244,13 +278,26 @@ class Regression(Supervised):
             f"RMSE {rmse:.6g} on {len(scored)} rows, where {stated:.6g} is usual (batch_rmse_rise = {rise:g})"
         )
 
-    def measures(self, scored: Block, classes: Array | None, tolerances: Tolerances) -> Iterator[Measure]:
+    def measures(
+        self, scored: Block, classes: Array | None, tolerances: Tolerances, judge: Task
+    ) -> Iterator[Measure]:
+        """A target with a negative value has no deviance, and is judged by its RMSE."""
+        labels, predicted, metric = np.asarray(scored.labels), self.unscaled(scored.X), tolerances.metric
         # An error below a hundredth of the target's spread is mostly rounding.
-        errors = np.abs(scored.labels - self.unscaled(scored.X)).clip(0.01 * self.scale, 1e100)
-        for name, values in zip(self.names, errors.T, strict=True):
-            yield Measure(
-                f"the RMSE of {name!r}", "rmse_rise", tolerances.rmse_rise, values, scored.weights, 0, True, 2
-            )
+        errors, positive = (
+            np.abs(labels - predicted).clip(0.01 * self.scale, 1e100),
+            self._positive(predicted),
+        )
+        is_sound = errors <= sound_ranges(errors, scored.weights).bounds(GAP)[1]
+        for at, name in enumerate(self.names):
+            weights = scored.weights * is_sound[:, at]  # one wild target would hide all other differences
+            if metric in DEVIANCES and labels[:, at].min() >= 0:
+                words, deviance = DEVIANCES[metric]
+                values, rise = deviance(labels[:, at], positive[:, at]), tolerance_for(metric, tolerances)
+                yield Measure(f"the {words} of {name!r}", metric, rise, values, weights, is_loss=True)
+            else:
+                words, rise = f"the RMSE of {name!r}", tolerances.rmse_rise
+                yield Measure(words, "rmse_rise", rise, errors[:, at], weights, is_loss=True, power=2)
 
 
 def _ranks(values: Array, shares: Array) -> Array:

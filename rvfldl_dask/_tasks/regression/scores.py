@@ -1,35 +1,60 @@
 """A regressor's scores, from sums that add up over blocks."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import kl_div
 
-from rvfldl_dask._stored import Array, from_values
+from rvfldl_dask._stored import Array, from_values, plain
 from rvfldl_dask._tasks.base import Scores, Skill
 
 _LARGEST = 1e60  # its fourth power can still be summed
 
 
+def poisson_deviance(y: Array, predicted: Array) -> Array:
+    """2 (y log(y / p) - y + p), for each row."""
+    return 2 * kl_div(y, predicted)
+
+
+def tweedie_deviance(y: Array, predicted: Array) -> Array:
+    """That of the power 1.5, for each row."""
+    return 4 * np.square(np.sqrt(y) - np.sqrt(predicted)) / np.sqrt(predicted)
+
+
+DEVIANCES = {
+    "poisson_deviance": ("Poisson deviance", poisson_deviance),
+    "tweedie_deviance": ("Tweedie deviance", tweedie_deviance),
+}
+
+
 @dataclass(frozen=True)
 class TargetScore:
+    """`r2` is None for a constant target, and the scores after it for one that can be negative.
+
+    `total_ratio` is the predicted total over the real one. The weights are the rows' exposure.
+    """
+
     name: str
     rmse: float
     mae: float
     r2: float | None
+    poisson_deviance: float | None = None
+    tweedie_deviance: float | None = None
+    total_ratio: float | None = None
 
 
 @dataclass(frozen=True)
 class RegressionScores(Scores):
-    """With several targets, `rmse` and `mae` are over all their values, and `r2` is the mean of theirs.
-
-    `r2` is None for a constant target.
-    """
+    """With several targets, `rmse` is over all their values. Each other score is the mean of those it has."""
 
     rmse: float | None = None
     mae: float | None = None
     r2: float | None = None
+    poisson_deviance: float | None = None
+    tweedie_deviance: float | None = None
+    total_ratio: float | None = None
     per_target: Sequence[TargetScore] = ()
 
     @classmethod
@@ -45,12 +70,13 @@ class RegressionScores(Scores):
         return f"RMSE {self.figure:.6g}"
 
     def details(self) -> dict[str, tuple[int, str]]:
-        return {own.name: (self.n_samples, f"RMSE {own.rmse:.6g}") for own in self.per_target}
+        return {target.name: (self.n_samples, f"RMSE {target.rmse:.6g}") for target in self.per_target}
 
     def describe(self) -> Iterator[str]:
         yield from super().describe()
-        for own in self.per_target if self.per_target[1:] else ():
-            yield f"  {own.name!r}: rmse {own.rmse:.4g}, mae {own.mae:.4g}, r2 {own.r2 or 0:.4g}"
+        for target in self.per_target if self.per_target[1:] else ():
+            found = (f"{key} {value:.4g}" for key, value in vars(target).items() if isinstance(value, float))
+            yield f"  {target.name!r}: {', '.join(found)}"
 
 
 @dataclass(frozen=True)
@@ -58,27 +84,29 @@ class ErrorSums:
     """Weighted sums for each target, with y the standardised target and e its error.
 
     `totals` has the sums of 1, the weight, y and |e|. `norms` has the roots of the sums of y^2 and e^2, which
-    don't overflow. `gains` has the sums of g and g^2, where g = y^2 - e^2.
+    don't overflow. `gains` has the sums of g and g^2, where g = y^2 - e^2. `amounts` has those of the
+    target in its own units, its prediction and the `DEVIANCES`; they are NaN if it can be negative.
     """
 
     n_rows: int
     totals: Array
     norms: Array
     gains: Array
+    amounts: Array
 
     @classmethod
-    def of(cls, y: Array, predicted: Array, weights: Array) -> "ErrorSums":
-        errors, ones = np.abs(y - predicted), np.ones_like(y)
+    def of(cls, y: Array, errors: Array, amounts: tuple[Array, Array], weights: Array) -> "ErrorSums":
+        errors, ones = np.abs(errors), np.ones_like(y)
         totals = weights @ np.array([ones, ones * weights[:, None], y, errors])
         norms = np.hypot.reduce(np.array([y, errors]) * np.sqrt(weights)[:, None], axis=1)
         gains = np.square(y.clip(-_LARGEST, _LARGEST)) - np.square(errors.clip(max=_LARGEST))
-        return cls(len(y), totals, norms, weights @ np.array([gains, gains**2]))
+        by_row = np.array([*amounts, *(deviance(*amounts) for _, deviance in DEVIANCES.values())])
+        return cls(len(y), totals, norms, weights @ np.array([gains, gains**2]), weights @ by_row)
 
     def __add__(self, other: "ErrorSums") -> "ErrorSums":
-        norms = np.hypot(self.norms, other.norms)
-        return ErrorSums(
-            self.n_rows + other.n_rows, self.totals + other.totals, norms, self.gains + other.gains
-        )
+        totals, norms = self.totals + other.totals, np.hypot(self.norms, other.norms)
+        gains, amounts = self.gains + other.gains, self.amounts + other.amounts
+        return ErrorSums(self.n_rows + other.n_rows, totals, norms, gains, amounts)
 
     def skill(self, scale: Array) -> Skill | None:
         """The share of the squared error of always giving the training mean that the model removes."""
@@ -99,20 +127,17 @@ class ErrorSums:
             return RegressionScores(0)
         mean, mae = self.totals[2:] / self.totals[0]
         size, rmse = self.norms / np.sqrt(self.totals[0])
-        per_target = []
-        for at, name in enumerate(names):
-            varying = _explained(mean[at], size[at]) if size[at] else 0.0
-            r2 = float(_explained(rmse[at], size[at] * np.sqrt(varying))) if varying > 1e-12 else None
-            per_target.append(TargetScore(name, float(rmse[at] * scale[at]), float(mae[at] * scale[at]), r2))
-        r2s = [target.r2 for target in per_target if target.r2 is not None]
-        return RegressionScores(
-            self.n_rows,
-            _rms(rmse * scale),
-            float(np.mean(mae * scale)),
-            float(np.mean(r2s)) if r2s else None,
-            per_target,
-            skill=self.skill(scale),
-        )
+        real, predicted, *deviances = self.amounts / self.totals[0]
+        varying = _explained(mean, np.where(size > 0, size, np.nan))
+        r2 = _explained(rmse, size * np.sqrt(np.where(varying > 1e-12, varying, np.nan)))
+        table = np.array([mae * scale, r2, *deviances, predicted / np.where(real > 0, real, np.nan)])
+        per_target = [
+            TargetScore(name, float(error), *plain(others))
+            for name, error, others in zip(names, rmse * scale, table.T, strict=True)
+        ]
+        means = np.ma.masked_invalid(table).mean(axis=1).tolist()
+        scores = RegressionScores(self.n_rows, _rms(rmse * scale), *means)
+        return replace(scores, per_target=per_target, skill=self.skill(scale))
 
 
 def _rms(values: Array) -> float:
