@@ -69,7 +69,7 @@ class _Local(Location):
                 file.seek(start)
             return file.read(-1 if stop is None else stop - start)
 
-    def open(self, ranged: bool = True, buffer: int = 2**20) -> IO[bytes]:
+    def open(self, buffer: int = 2**20) -> IO[bytes]:
         with self.explained("read"):
             return self.path.open("rb")
 

@@ -5,6 +5,7 @@ a file is not there.
 """
 
 import errno
+import io
 import os
 import re
 import secrets
@@ -122,9 +123,9 @@ class Location:
         """Whether reading can start anywhere. Some web servers send only whole files."""
         return True
 
-    def open(self, ranged: bool = True, buffer: int = 2**20) -> IO[bytes]:
-        """Open for reading. Up to `buffer` bytes are fetched ahead. Seeking needs `ranged`."""
-        raise NotImplementedError
+    def open(self, buffer: int = 2**20) -> IO[bytes]:
+        """Open for reading. Up to `buffer` bytes are fetched ahead."""
+        return io.BufferedReader(RangedStream(self.read, self.size() or 0), buffer)
 
     def request(self, verb: str, call: Callable[[Any, str], Result]) -> Result:
         """`call(fsspec's file system, path)`, for what this class lacks. It may be called more than once."""
@@ -180,6 +181,37 @@ class Location:
                 raise MissingError(f"{self} is missing") from None
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             raise (NoSpaceError if full else StorageError)(f"cannot {verb} {self}: {reason(error)}") from None
+
+
+class RangedStream(io.RawIOBase):
+    """Fetches just what is asked, by `fetch(start, stop)`, which may give only its first part.
+
+    fsspec's own read-ahead fetches a block for each small read, and so a Parquet file many times over.
+    """
+
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch, self._size, self._position = fetch, size, 0
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        stop = min(self._position + len(view), self._size)
+        data = self._fetch(self._position, stop) if stop > self._position else b""
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(2**24), b""))
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
 
 
 def reason(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Files at an fsspec URL. Passing faults are retried, and no refusal is taken for a missing file."""
 
-import io
 import logging
 import random
 import re
@@ -176,9 +175,6 @@ class Remote(Location):
 
         return not self.url.startswith("http") or self.request("read", probe)
 
-    def open(self, ranged: bool = True, buffer: int = 2**20) -> IO[bytes]:
-        return io.BufferedReader(_Download(self, ranged), buffer)
-
     def _upload(self, call: Callable[[Any, str], object]) -> None:
         def upload(system: Any, path: str) -> None:
             # The asynchronous ones are object stores: they have no folders, and `makedirs` makes buckets.
@@ -261,68 +257,3 @@ def _s3_concurrency(system: Any, method: str, limit: int) -> dict[str, int]:
 @cache
 def _warn_of_one_writer(protocol: str) -> None:
     logger.warning("This %s server has no conditional writes, so let one writer work at a time", protocol)
-
-
-class _Download(io.RawIOBase):
-    """Fetches just what is asked, and goes on after a fault from where it was.
-
-    fsspec's own read-ahead fetches a block for each small read, and so a Parquet file many times over.
-    """
-
-    def __init__(self, place: Remote, ranged: bool) -> None:
-        self._place, self._ranged, self._position = place, ranged, 0
-        self._file: Any = None
-        self._size = place.request("read", self._open)
-
-    def _open(self, system: Any, path: str) -> int:
-        file = self._opened(system, path)
-        return (getattr(file, "size", None) or system.size(path)) if self._ranged else 0
-
-    def _opened(self, system: Any, path: str) -> Any:
-        if self._file is None:
-            how = {"cache_type": "none"} if self._ranged else {"block_size": 0}
-            file, behind = system.open(path, "rb", **how), 0 if self._ranged else self._position
-            while behind and (passed := file.read(min(behind, 2**20))):
-                behind -= len(passed)
-            self._file = file
-        return self._file
-
-    def _fetch(self, size: int) -> bytes:
-        def fetch(system: Any, path: str) -> bytes:
-            file = self._opened(system, path)
-            if self._ranged:
-                file.seek(self._position)
-                return file.read(size)
-            self._file = None  # a stream that fails must be opened again
-            data, self._file = file.read(size), file
-            return data
-
-        data = self._place.request("read", fetch)
-        self._position += len(data)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._fetch(len(view := memoryview(buffer).cast("B")))
-        view[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self._fetch(2**24), b""))
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return self._ranged
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max((0, self._position, self._size)[whence] + offset, 0)
-        return self._position
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-        super().close()

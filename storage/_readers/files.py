@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from xopen import xopen
 
 from rvfldl_dask._errors import InputError, RVFLDLError, StorageError
 from rvfldl_dask.storage._files import locate
-from rvfldl_dask.storage._location import Location, MissingError, reason, redact
+from rvfldl_dask.storage._location import Location, MissingError, RangedStream, reason, redact
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 _PAGE = 2**16
@@ -69,58 +69,34 @@ class _PageCache:
 
     def _start(self) -> None:
         descriptor, self.path = tempfile.mkstemp(prefix="rvfldl-source-")
+        os.close(descriptor)
         weakref.finalize(self, Path(self.path).unlink, missing_ok=True)
         self.pages: set[int] = set()
-        with os.fdopen(descriptor, "wb") as file:
-            if not self.ranged:
-                with self.place.open(ranged=False) as stream:
-                    shutil.copyfileobj(stream, file, 2**20)
+        if not self.ranged:
+            self.place.request("read", lambda system, path: system.get_file(path, self.path))
 
     def open(self, buffer: int) -> IO[bytes]:
-        try:
-            file = Path(self.path).open("r+b", buffering=0)  # noqa: SIM115
-        except OSError:  # this copy has travelled to another machine
+        if not os.access(self.path, os.R_OK | os.W_OK):  # this copy has travelled to another machine
             self._start()
-            return self.open(buffer)
-        return io.BufferedReader(_CachedStream(self, file) if self.ranged else file, buffer)
+        raw = RangedStream(self._fetch, self.size) if self.ranged else io.FileIO(self.path)
+        return io.BufferedReader(raw, buffer)
 
-
-class _CachedStream(io.RawIOBase):
-    def __init__(self, cache: _PageCache, file: io.FileIO) -> None:
-        self._cache, self._file, self._position = cache, file, 0
-
-    def readinto(self, buffer: Any) -> int:
-        cache, start, view = self._cache, self._position, memoryview(buffer).cast("B")
-        if (stop := min(start + len(view), cache.size)) <= start:
-            return 0
+    def _fetch(self, start: int, stop: int) -> bytes:
+        """As many of these bytes as are all kept, or all not."""
         pages = range(start // _PAGE, -(-stop // _PAGE))
-        kept = pages[0] in cache.pages
-        end = next((page for page in pages if (page in cache.pages) != kept), pages.stop)
+        kept = pages[0] in self.pages
+        end = next((page for page in pages if (page in self.pages) != kept), pages.stop)
         stop = min(stop, end * _PAGE)
-        if not kept and cache.filling and shutil.disk_usage(cache.path).free > 2**30:
-            self._file.seek(pages[0] * _PAGE)
-            self._file.write(cache.place.read(pages[0] * _PAGE, min(end * _PAGE, cache.size)))
-            cache.pages.update(range(pages[0], end))
-            kept = True
-        self._file.seek(start)
-        data = self._file.read(stop - start) if kept else cache.place.read(start, stop)
-        view[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, (0, self._position, self._cache.size)[whence] + offset)
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+        if not (kept or (self.filling and shutil.disk_usage(self.path).free > 2**30)):
+            return self.place.read(start, stop)
+        with Path(self.path).open("r+b") as file:
+            if not kept:
+                file.seek(pages[0] * _PAGE)
+                file.write(self.place.read(pages[0] * _PAGE, min(end * _PAGE, self.size)))
+                file.flush()
+                self.pages.update(range(pages[0], end))
+            file.seek(start)
+            return file.read(stop - start)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from rvfldl_dask import StorageError
 from rvfldl_dask.storage import Registry, Store, _remote, write_blocks
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._location import MissingError, TakenError
+from rvfldl_dask.storage._readers.files import File
 
 DATA = np.random.default_rng(0).bytes(300_000)
 
@@ -155,10 +156,10 @@ def no_proxies(monkeypatch):
 
 @pytest.mark.parametrize("ranged", [True, False])
 def test_a_download_goes_on_after_an_outage_a_503_and_a_cut(ranged):
-    with web([503, "cut", 200, "cut"], ranged=ranged, after=0.3) as server:
-        with locate(f"{server.url}/data").open(ranged, buffer=50_000) as file:
-            assert b"".join(iter(lambda: file.read(7000), b"")) == DATA
-        assert locate(f"{server.url}/data").has_ranges() == ranged
+    with web([503, 200, "cut", 503, "cut"], ranged=ranged, after=0.3) as server:
+        with File.inspected(f"{server.url}/data") as file, file.open(buffer=50_000) as stream:
+            assert b"".join(iter(lambda: stream.read(7000), b"")) == DATA
+        assert (file.seekable, list(server.faults)) == (ranged, [])
 
 
 def test_small_reads_fetch_no_more_than_the_buffer():
