@@ -202,7 +202,7 @@ def write_blocks(
             text_columns=texts,
         )
         reader = _BlockReader(known, manifest.classes, roles, categories + texts)
-        rows = write_segments(change.place, f"{change.new_folder()}/0", reader.tables(blocks), chunk_rows)
+        rows = write_segments(change.place, change.new_folder(), reader.tables(blocks), chunk_rows)
         if not rows.n_samples:
             raise InputError("the blocks hold no rows")
         layout = reader.schema(rows.n_features, rows.label_shape)
@@ -219,7 +219,7 @@ def write_blocks(
 def write_tables(store: Url, tables: Iterable[Table], schema: Schema) -> Store:
     """A new store of rows that a reader has typed."""
     with Transaction(store, False, None) as change:
-        rows = write_segments(change.place, f"{change.new_folder()}/0", tables, None)
+        rows = write_segments(change.place, change.new_folder(), tables, None)
         return _commit(store, change, "tables", rows, schema)
 
 

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from itertools import islice
-from operator import add
 
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Draft, Transaction
@@ -20,13 +19,11 @@ from rvfldl_dask.storage._location import Location, MissingError, Url, redact
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, check_classes, list_units, open_units
 from rvfldl_dask.storage._readers.screening import Part, Reading
-from rvfldl_dask.storage._readers.types import Table
 from rvfldl_dask.storage._recognition import KnownBatches
 from rvfldl_dask.storage._segment_writer import write_segments
 from rvfldl_dask.storage._segments import SEGMENTS, SKIPPED
 from rvfldl_dask.storage._tally import Tally
 
-_LISTED_ROWS = 100
 # A large source has its parts joined, up to this many to a task, so that it makes fewer and larger files.
 _MOST_JOINED_PARTS, _ENOUGH_TASKS = 4, 64
 _SOURCE_FAULTS = (InputError, OSError, MissingError)
@@ -78,47 +75,18 @@ class IngestReport:
         return [added.batch.number for added in self.added]
 
 
-@dataclass(frozen=True)
-class _Converted:
-    rows: Tally = field(default_factory=Tally)
-    n_skipped: int = 0
-    first_skipped: tuple[str, ...] = ()
-
-    def __add__(self, other: "_Converted") -> "_Converted":
-        listed = (self.first_skipped + other.first_skipped)[:_LISTED_ROWS]
-        return _Converted(self.rows + other.rows, self.n_skipped + other.n_skipped, listed)
-
-
-@dataclass(frozen=True)
-class _Conversion:
-    parts: tuple[Part, ...]
-    store: Location
-    folder: str
-    index: int
-    chunk_rows: int | None
-    skip_bad: bool
-
-
-def _convert(task: _Conversion) -> _Converted | str:
-    """Write parts as segments. With `skip_bad`, a fault of the source comes back as its message."""
-    skipped = _Converted()
-
-    def tables() -> Iterator[Table]:
-        nonlocal skipped
-        for number, table in enumerate(table for part in task.parts for table in part.tables()):
-            if lines := [redact(str(row)) for row in table.skipped]:
-                listing = task.store / SEGMENTS / task.folder / SKIPPED / f"{task.index:06d}-{number:06d}.txt"
-                listing.put("\n".join([*lines, ""]).encode(errors="backslashreplace"))
-                skipped += _Converted(Tally(), len(lines), tuple(lines))
-            yield table
-
+def _convert(
+    store: Location, chunk_rows: int | None, skip_bad: bool, task: tuple[str, int, tuple[Part, ...]]
+) -> Tally | str:
+    """Write parts as a folder's nth segments. With `skip_bad`, a fault of the source comes back as text."""
+    folder, number, parts = task
+    tables = (table for part in parts for table in part.tables())
     try:
-        rows = write_segments(task.store, f"{task.folder}/{task.index}", tables(), task.chunk_rows)
+        return write_segments(store, folder, tables, chunk_rows, number)
     except _SOURCE_FAULTS as error:
-        if not task.skip_bad:
+        if not skip_bad:
             raise
         return redact(str(error))
-    return replace(skipped, rows=rows)
 
 
 _Ready = tuple[Arrival, Added]
@@ -200,11 +168,12 @@ class _Ingest:
     def convert(self, opened: list[tuple[Unit, Reading]]) -> list[_Ready]:
         folders = [self.change.new_folder() for _ in opened]
         tasks = [
-            _Conversion(parts, self.change.place, folder, index, self.chunk_rows, self.skip_bad)
+            (folder, index, parts)
             for folder, (_, reading) in zip(folders, opened, strict=True)
             for index, parts in enumerate(_joined(reading.parts))
         ]
-        results, ready = iter(self.run(_convert, tasks)), []
+        convert = partial(_convert, self.change.place, self.chunk_rows, self.skip_bad)
+        results, ready = iter(self.run(convert, tasks)), []
         for folder, (unit, reading) in zip(folders, opened, strict=True):
             parts = list(islice(results, len(_joined(reading.parts))))
             with self._trying(unit.name):
@@ -268,27 +237,27 @@ class _Ingest:
                 self.report.added.append(replace(added, batch=batch, notes=tuple(map(redact, notes))))
         return draft.manifest if self.report.added else None
 
-    def _gather(self, unit: Unit, reading: Reading, token: str, parts: list[_Converted | str]) -> _Ready:
+    def _gather(self, unit: Unit, reading: Reading, token: str, parts: list[Tally | str]) -> _Ready:
         name, mark = redact(unit.name), self.fingerprints[unit.name]
         if fingerprint(unit, self._stamped) != mark:
             raise InputError(f"{name} changed while it was being read; ingest it once it is complete")
-        if fault := next((part for part in parts if isinstance(part, str)), None):
-            raise InputError(fault)
-        whole = reduce(add, (part for part in parts if not isinstance(part, str)), _Converted())
-        if not whole.rows.n_samples:
-            cause = f" that can be used; the first fault: {whole.first_skipped[0]}" if whole.n_skipped else ""
-            raise InputError(f"{name} has no rows{cause}")
+        rows = Tally()
+        for part in parts:
+            if isinstance(part, str):
+                raise InputError(part)
+            rows += part
+        rows.skips.require_rows(name)
         folder = self.change.place / SEGMENTS / token
-        if not {segment.path for segment in whole.rows.segments} <= {f"{token}/{n}" for n in folder.names()}:
+        if not {segment.path for segment in rows.segments} <= {f"{token}/{n}" for n in folder.names()}:
             raise StorageError(
                 f"what the workers wrote to {self.change.place} is not visible here; "
                 "put the store on a file system or at a URL that they share with this process"
             )
-        check_classes(whole.rows.class_counts, name)
-        arrival = Arrival.of(name, mark.text, whole.rows, reading.schema)
+        check_classes(rows.class_counts, name)
+        arrival = Arrival.of(name, mark.text, rows, reading.schema)
         batch = replace(
             arrival.batch,
-            n_skipped=whole.n_skipped,
+            n_skipped=rows.skips.n_skipped,
             counts_once=not (self.again or reading.sparse),  # a sparse row would be hashed dense
             waits=arrival.batch.waits and self.options.unlabelled_value is None,
         )
@@ -296,7 +265,8 @@ class _Ingest:
         known = self.change.manifest and self.change.manifest.layout.feature_names
         ignored = frozenset(known or ()).difference(reading.feature_names or ())
         facts = reading.format, reading.n_features, reading.image_shape
-        skipped = whole.first_skipped, str(folder / SKIPPED) if whole.n_skipped else None
+        lines = tuple(redact(str(row)) for row in rows.skips.first)
+        skipped = lines, str(folder / SKIPPED) if lines else None
         added = Added(
             batch, *facts, reading.labels_from and redact(reading.labels_from), reading.notes, *skipped
         )

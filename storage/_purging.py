@@ -87,7 +87,7 @@ def purged(
         kept = np.flatnonzero(~is_erased(StoreSlice.of(store, schema, Rows(batch)), erased))
         if n_erased := batch.n_samples - len(kept):
             tables, chunk_rows = _tables(store, schema, batch, kept), batch.segments[0].chunk_rows
-            rows = write_segments(store, f"{new_folder()}/0", tables, chunk_rows)
+            rows = write_segments(store, new_folder(), tables, chunk_rows)
             reason = batch.reason and "deleted by an erasure, since it may quote a row"
             left = replace(batch, mask=None, reason=reason, n_erased=batch.n_erased + n_erased)
             rewritten.append(left.holding(rows))

@@ -1,7 +1,8 @@
 """What a batch's rows hold, counted in bounded memory while they are written."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from rvfldl_dask.storage._chunks import as_bytes
 from rvfldl_dask.storage._columns.values import is_text, whole
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._labels import MOST_CLASSES, label_kind, label_text
+from rvfldl_dask.storage._readers.types import SkipLog, Table
 from rvfldl_dask.storage._segments import CLASS_INDEX, Array, Segment, from_arrow, to_arrow
 
 _SKETCH_KEYS = 1024  # estimates a number of distinct values to about 3%
 # Past this many in one column all are forgotten, so a row's texts are never far before it in the vocabulary.
 _REMEMBERED_KEYS = 2**17
-VOCABULARY = pa.schema([("key", pa.float64()), ("text", pa.string())])
+_VOCABULARY = pa.schema([("key", pa.float64()), ("text", pa.string())])
+_NO_TEXTS = pa.RecordBatch.from_arrays([pa.nulls(0, of) for of in _VOCABULARY.types], schema=_VOCABULARY)
 
 
 @dataclass
@@ -41,10 +44,11 @@ class Tally:
     gaps: Counter[int] = field(default_factory=Counter)
     sketches: dict[int, Array] = field(default_factory=dict)
     digests: list[str] = field(default_factory=list)
+    skips: SkipLog = field(default_factory=SkipLog)
 
     def __add__(self, other: "Tally") -> "Tally":
         if not (self.n_samples and other.n_samples):
-            return self if self.n_samples else other
+            return replace(self if self.n_samples else other, skips=self.skips + other.skips)
         self.require_alike(other.n_features, other.label_shape)
         merged = {at: _smallest(keys, other.sketches.get(at, keys)) for at, keys in self.sketches.items()}
         return Tally(
@@ -60,6 +64,7 @@ class Tally:
             self.gaps + other.gaps,
             other.sketches | merged,
             self.digests + other.digests,
+            self.skips + other.skips,
         )
 
     def require_alike(self, n_features: int, label_shape: tuple[int, ...] | None) -> None:
@@ -82,31 +87,44 @@ def _smallest(*keys: Array) -> Array:
     return np.unique(np.concatenate(keys))[:_SKETCH_KEYS]
 
 
+def _plain(ids: pa.Table) -> pa.Table:
+    """A record batch cannot stand alone if it refers to a dictionary, nor be cut short if it has views."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+    return pa.Table.from_arrays([column.cast(plain(column.type)) for column in ids.columns], ids.column_names)
+
+
 class Tallier:
     """Counts and hashes blocks of rows. Nothing that it finds depends on the blocks' sizes."""
 
     def __init__(self) -> None:
         self.tally = Tally()
         self.classes: dict[str, int] = {}
-        self._hashes = {name: xxhash.xxh3_128() for name in ("X", "y")}
+        self._hashes: dict[str, xxhash.xxh3_128] = {}
         self._known_keys: dict[int, Array] = {}
+        self._vocabulary: list[pa.RecordBatch] | None = None
 
-    def add(self, X: Any, labels: Array | None, ids: pa.Table | None) -> tuple[Any, Array | None]:
-        """Return the rows in the widest dtype so far, and the classes as indices."""
-        tally, shape = self.tally, None if labels is None else labels.shape[1:]
+    def add(self, table: Table) -> Table:
+        """Return the rows as they are stored: in the widest dtype so far, with the classes as indices."""
+        tally, labels, is_typed = self.tally, table.labels, isinstance(table.features, pa.Table)
+        X, shape = table.X if is_typed else table.features, None if labels is None else labels.shape[1:]
         if tally.n_samples:
             tally.require_alike(X.shape[1], shape)
-        tally.n_features, tally.label_shape = X.shape[1], shape
-        tally.sparse = not isinstance(X, np.ndarray)
+        tally.n_features, tally.label_shape, tally.sparse = X.shape[1], shape, table.is_sparse
         tally.dtype = np.promote_types(tally.dtype, X.dtype).newbyteorder("<").str
+        tally.named |= table.names is not None
+        if is_typed:
+            self._vocabulary = [*(self._vocabulary or ()), *self._new_categories(table.features, X)]
         if tally.sparse:
             X = X.astype(tally.dtype, copy=False)
             self._hash("columns", X.indices.astype(np.int32))
             self._hash("lengths", np.diff(X.indptr).astype(np.int32))
         else:
             X = np.ascontiguousarray(X, tally.dtype)
-        values = X.data if tally.sparse else X
-        self._hash("X", values)
+        self._hash("X", values := X.data if tally.sparse else X)
         if values.size and values.dtype.kind == "f" and np.isnan(values.min()):
             columns = (
                 X.indices[np.isnan(values)] if tally.sparse else np.flatnonzero(np.isnan(X)) % X.shape[1]
@@ -115,14 +133,23 @@ class Tallier:
         if labels is not None:
             labels = self._class_indices(labels) if labels.ndim == 1 else labels.astype("<f8")
             self._hash("y", labels)
+        if table.weights is not None:
+            self._hash("weights", table.weights)
+        ids = _plain(table.ids) if table.ids is not None and table.ids.num_columns else None
         for at, column in enumerate(() if ids is None else ids.columns):
             self._hash_ids(at, whole(column))
-        tally.n_samples += X.shape[0]
-        return X, labels
+        tally.n_samples += table.n_rows
+        return Table(X, labels, table.names, (), ids, table.weights)
 
-    def new_categories(self, table: pa.Table, X: Array) -> list[pa.RecordBatch]:
+    def take_vocabulary(self) -> pa.Table | None:
+        """The keys and texts that are new since the last call; None if all columns are numbers."""
+        if self._vocabulary is None:
+            return None
+        found, self._vocabulary = self._vocabulary, []
+        return pa.Table.from_batches(found or [_NO_TEXTS])
+
+    def _new_categories(self, table: pa.Table, X: Array) -> Iterator[pa.RecordBatch]:
         """The keys and texts that earlier blocks lacked. `X` is the table's matrix, and so has the keys."""
-        found = []
         if any(len(known) > _REMEMBERED_KEYS for known in self._known_keys.values()):
             self._known_keys.clear()
         for at, column in enumerate(map(whole, table.columns)):
@@ -140,8 +167,7 @@ class Tallier:
                 earlier = self.tally.sketches.get(at, fresh[:0])
                 self.tally.sketches[at] = _smallest(earlier, fresh[:_SKETCH_KEYS])
                 columns = [to_arrow(fresh), column.dictionary.take(to_arrow(new))]
-                found.append(pa.RecordBatch.from_arrays(columns, schema=VOCABULARY))
-        return found
+                yield pa.RecordBatch.from_arrays(columns, schema=_VOCABULARY)
 
     def finish(self) -> Tally:
         hashes = [state.hexdigest() for state in self._hashes.values()]

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Literal
@@ -29,12 +29,12 @@ from rvfldl_dask.storage._readers import (
     Listing,
     Reading,
     ReadOptions,
-    Skipped,
     Table,
     list_units,
     open_units,
 )
 from rvfldl_dask.storage._readers.columns import FileColumns
+from rvfldl_dask.storage._readers.types import SkipLog
 from rvfldl_dask.storage._schema import Schema
 
 logger = logging.getLogger("rvfldl_dask")
@@ -79,32 +79,6 @@ def open_listing(listing: Listing, options: ReadOptions, expected: Expected) -> 
         if some[_MOST_NOTES:]:
             logger.info("and %d more", len(some) - _MOST_NOTES)
     return readings
-
-
-@dataclass(frozen=True)
-class SkipLog:
-    """How many rows were read and skipped, and the first of the skipped."""
-
-    n_kept: int = 0
-    n_skipped: int = 0
-    first: tuple[Skipped, ...] = ()
-
-    @classmethod
-    def of(cls, table: Table) -> "SkipLog":
-        return cls(table.n_rows, len(table.skipped), table.skipped[:_MOST_NOTES])
-
-    def __add__(self, other: "SkipLog") -> "SkipLog":
-        first = (*self.first, *other.first)[:_MOST_NOTES]
-        return SkipLog(self.n_kept + other.n_kept, self.n_skipped + other.n_skipped, first)
-
-    def report(self, name: str) -> None:
-        """Log the skipped rows, and refuse a source that has no others."""
-        for skipped in self.first:
-            logger.warning("Skipped %s", skipped)
-        if self.n_skipped > _MOST_NOTES:
-            logger.warning("Skipped %d rows in all", self.n_skipped)
-        if not self.n_kept:
-            raise InputError(f"{name} has no rows that can be used")
 
 
 def _tables_of(readings: Sequence[Reading]) -> Iterator[Table]:

@@ -64,4 +64,4 @@ def load_arff(text: TextFile) -> tuple[TableFile, RawBlock]:
     label = names.index(output) if output in kinds else len(names) - 1
     head, parts = [column[:2000] for column in columns], [partial(held_blocks, partial(load_arff, text))]
     table = TableFile(name, "ARFF", names, head, parts, notes=text.notes, label_column=label)
-    return table, RawBlock(pa.table(columns, names), None, numbered(name, 0))
+    return table, RawBlock(pa.table(columns, names), place=numbered(name, 0))

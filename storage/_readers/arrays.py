@@ -101,7 +101,7 @@ class _ArrayPart:
             for start in self.rows:
                 stop = min(start + self.rows.step, self.rows.stop)
                 labels = None if read_y is None else _dense(read_y(start, stop))
-                run = RawBlock(read_x(start, stop), labels, numbered(self.name, start))
+                run = RawBlock(read_x(start, stop), labels, place=numbered(self.name, start))
                 yield from map(self._flat, run.split(table_rows(self.samples.row_bytes)))
 
     def _flat(self, block: RawBlock) -> RawBlock:
@@ -114,7 +114,7 @@ class _ArrayPart:
             raise InputError(f"{self.name} holds {X.dtype}, not real numbers")
         plain = {"b": np.uint8, "f": np.float32 if X.dtype.itemsize <= 4 else np.float64}
         X = X.astype(plain.get(X.dtype.kind, X.dtype.newbyteorder("=")), copy=False)
-        return RawBlock(X, y, block.place)
+        return RawBlock(X, y, place=block.place)
 
 
 def _dense(rows: Any) -> Array:

@@ -96,9 +96,7 @@ class TableConverter:
             for row, cell in enumerate(cells_of(columns[at])):
                 if cell:
                     faults[row] = f"{cell[:40]!r} stands in column {at}, which is empty in the first rows"
-        features = (
-            self._features(columns, faults) if self.features else np.empty((block.features.num_rows, 0))
-        )
+        features = self._features(columns, faults) if self.features else np.empty((block.n_rows, 0))
         if isinstance(self.labels, LabelColumn):
             labels, unlabelled = self.labels.convert(columns[self.labels.position])
         elif self.labels:

@@ -94,9 +94,9 @@ class _DelimitedPart:
 
     def _regular(self, block: LineBlock, table: pa.Table) -> RawBlock:
         if table.num_rows == block.n_lines:
-            return RawBlock(table, None, block.place)
+            return RawBlock(table, place=block.place)
         rows = cache(partial(self._rows, block.data))
-        return RawBlock(table, None, lambda row, exact: block.place(rows()[row].line, exact))
+        return RawBlock(table, place=lambda row, exact: block.place(rows()[row].line, exact))
 
     def _untyped(self, block: LineBlock, types: Mapping[int, pa.DataType]) -> RawBlock:
         rows, width, faults = self._rows(block.data), self.dialect.width, {}
@@ -118,7 +118,7 @@ class _DelimitedPart:
         table = pa.table(
             {str(column): pa.array([row[column] for row in cells], pa.string()) for column in types}
         )
-        return RawBlock(table, None, block.places([row.line for row in rows]), faults)
+        return RawBlock(table, place=block.places([row.line for row in rows]), faults=faults)
 
     def _without_totals(self, block: LineBlock, raw: RawBlock) -> RawBlock:
         """A last row that says Total, where no other row of the part does, is no sample."""
@@ -126,7 +126,7 @@ class _DelimitedPart:
         for word in (cell for row in last for cell in row.cells if is_total(cell) and cell not in self.known):
             if sum(other.data.count(word.encode()) for other in self.text.blocks(self.extent)) == 1:
                 fault = f"the last row says {word!r}, like a row of totals"
-                return replace(raw, faults=raw.faults | {raw.features.num_rows - 1: fault})
+                return replace(raw, faults=raw.faults | {raw.n_rows - 1: fault})
         return raw
 
 

@@ -29,7 +29,7 @@ def _blocks(
         dtype = np.result_type(dtype, X)
         place = partial(lambda urls, row, exact: shown(urls[row]), urls)
         y, files = None if labels is None else labels[rows], np.array(list(map(_printable, names[rows])))
-        yield RawBlock(X.astype(dtype, copy=False), y, place, faults, files)
+        yield RawBlock(X.astype(dtype, copy=False), y, files, place=place, faults=faults)
 
 
 def _printable(name: str) -> str:

@@ -50,7 +50,8 @@ def _json_blocks(
                 rows = np.flatnonzero(found[name].is_valid()).tolist()
                 faults |= dict.fromkeys(rows, f"the key {name!r} is in none of the first lines")
             arrays = [found.get(schema[at].name, pa.nulls(len(lines), schema[at].type)) for at in columns]
-            yield RawBlock(pa.table(arrays, list(map(str, columns))), None, block.places(lines), faults)
+            table = pa.table(arrays, list(map(str, columns)))
+            yield RawBlock(table, place=block.places(lines), faults=faults)
 
 
 def open_json_lines(text: TextFile, options: ReadOptions) -> TableFile:

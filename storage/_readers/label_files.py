@@ -112,7 +112,7 @@ def _labelled(reading: Reading, labels: Along, title: str) -> Iterator[RawBlock]
     start = 0
     with labels.open() as read:
         for block in _blocks(reading):
-            stop = start + block.features.shape[0]
+            stop = start + block.n_rows
             if start < stop <= len(labels):
                 yield replace(block, labels=read(start, stop))
             start = stop
@@ -143,7 +143,7 @@ def with_labels(reading: Reading, y: LabelArray, options: ReadOptions, expected:
     ways, count = y.readings(reading.name), None
     across = options.samples_in is None and any(len(way) == reading.n_features for way in ways)
     if len(ways) > 1 or across:
-        count = sum(block.features.shape[0] for block in _blocks(reading))
+        count = sum(block.n_rows for block in _blocks(reading))
     if not (fits := [way for way in ways if count in (None, len(way))]):
         if across:
             return by_columns(reading, y, options, expected)

@@ -83,7 +83,7 @@ class _LibsvmPart:
                 continue
             X = csr_array(vstack([X for X, _ in runs]))
             y = np.concatenate([y for _, y in runs]) if self.labelled else None
-            yield from RawBlock(X, y, block.places(list(lines)), faults).split(step)
+            yield from RawBlock(X, y, place=block.places(list(lines)), faults=faults).split(step)
 
 
 def read_libsvm(text: TextFile, options: ReadOptions, expected: Expected) -> Reading:

@@ -102,7 +102,7 @@ def _blocks(
         wanted = [names[at] for at in columns]
         for batch in source.iter_batches(size, groups, wanted, use_threads=False):
             arrays = [restore[at](batch[names[at]]) if at in restore else batch[names[at]] for at in columns]
-            yield RawBlock(pa.table(arrays, wanted), None, numbered(file.name, first))
+            yield RawBlock(pa.table(arrays, wanted), place=numbered(file.name, first))
             first += batch.num_rows
 
 

@@ -17,28 +17,20 @@ from rvfldl_dask.storage._readers.types import Array, Skipped, Table
 from rvfldl_dask.storage._schema import Schema
 
 
-@dataclass(frozen=True)
-class RawBlock:
+@dataclass(frozen=True, kw_only=True)
+class RawBlock(Table):
     """Rows as a reader found them. A row with a fault keeps its place, whatever its features are.
 
     `place(row, exact)` names a row for the user. It is `exact` only for an error, when it may take long.
     """
 
-    features: Any
-    labels: Array | None
     place: Callable[[int, bool], str]
     faults: dict[int, str] = field(default_factory=dict)
-    names: Array | None = None
-    ids: pa.Table | None = None
-    weights: Array | None = None
 
     def split(self, step: int) -> Iterator["RawBlock"]:
-        """The features, labels and faults in blocks of `step` rows."""
-        for start in range(0, self.features.shape[0], step):
-            rows = slice(start, start + step)
-            faults = {row - start: fault for row, fault in self.faults.items() if start <= row < rows.stop}
-            labels = None if self.labels is None else self.labels[rows]
-            yield RawBlock(self.features[rows], labels, partial(self._place_from, start), faults)
+        for start in range(0, self.n_rows, step):
+            faults = {row - start: fault for row, fault in self.faults.items() if 0 <= row - start < step}
+            yield replace(self[start : start + step], place=partial(self._place_from, start), faults=faults)
 
     def _place_from(self, start: int, row: int, exact: bool) -> str:
         return self.place(start + row, exact)
@@ -74,20 +66,16 @@ class Part:
                 faults = unusable | self._not_finite(block.features) | block.faults
                 if self.unlabelled is not None:
                     absent = [row for row, fault in faults.items() if fault == MISSING_LABEL]
-                    labels = self._masked(labels, absent, block.features.shape[0])
+                    labels = self._masked(labels, absent, block.n_rows)
                     faults = {row: fault for row, fault in faults.items() if fault != MISSING_LABEL}
                 bad = sorted(faults)
                 skipped = tuple(self._skip(block, row, faults[row], row - n) for n, row in enumerate(bad))
-                kept = np.delete(np.arange(block.features.shape[0]), bad) if bad else None
-                features, labels, names, ids = (
-                    _take(rows, kept) for rows in (block.features, labels, block.names, block.ids)
-                )
-                if isinstance(features, np.ndarray):
-                    features = np.ascontiguousarray(_narrowest(features, dtype) if self.narrow else features)
-                    dtype = features.dtype
-                yield Table(
-                    features, self._watched(labels, watch), names, skipped, ids, _take(block.weights, kept)
-                )
+                table = Table(block.features, labels, block.names, skipped, block.ids, block.weights)
+                table = table[np.delete(np.arange(block.n_rows), bad)] if bad else table
+                if isinstance(X := table.features, np.ndarray):
+                    X = np.ascontiguousarray(_narrowest(X, dtype) if self.narrow else X)
+                    dtype = X.dtype
+                yield replace(table, features=X, labels=self._watched(table.labels, watch))
 
     def _masked(self, labels: Array | None, absent: list[int], n_rows: int) -> Array:
         if self.labels.task == "regression":
@@ -175,12 +163,6 @@ def _entries(features: Any, gaps: bool) -> Iterator[tuple[Array, Array, Array]]:
             yield rows, columns, features[rows, columns]
     elif features.dtype.kind == "f" and (wrong := test(features.data)).any():
         yield features.tocoo().row[wrong], features.indices[wrong], features.data[wrong]
-
-
-def _take(rows: Any, kept: Array | None) -> Any:
-    if kept is None or rows is None:
-        return rows
-    return rows.take(kept) if isinstance(rows, pa.Table) else rows[kept]
 
 
 def _narrowest(X: Array, floor: np.dtype) -> Array:

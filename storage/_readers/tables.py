@@ -65,7 +65,7 @@ def _with_constants(
 ) -> Iterator[RawBlock]:
     real = {column: of for column, of in types.items() if column not in values}
     for block in part(real or {0: pa.string()}):
-        found, n_rows = dict(zip(real, block.features.columns, strict=False)), block.features.num_rows
+        found, n_rows = dict(zip(real, block.features.columns, strict=False)), block.n_rows
         columns = [found[at] if at in real else pa.repeat(values[at], n_rows) for at in types]
         yield replace(block, features=pa.table(columns, list(map(str, types))))
 

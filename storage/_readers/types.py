@@ -1,16 +1,21 @@
 """What every reader is given, and the rows that it returns."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._columns.kinds import conformed_matrix
+from rvfldl_dask.storage._location import redact
 from rvfldl_dask.storage._options import ReadOptions
 from rvfldl_dask.storage._schema import Schema
+
+logger = logging.getLogger("rvfldl_dask")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +95,56 @@ class Table:
     def n_rows(self) -> int:
         return self.features.shape[0]
 
+    @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.features, "nnz")
+
+    @property
+    def by_row(self) -> dict[str, Any]:
+        """The fields that have a value for each row, and are not None."""
+        names = ("features", "labels", "names", "ids", "weights")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        def taken(values: Any) -> Any:
+            by_number = isinstance(values, pa.Table) and not isinstance(rows, slice)
+            return values.take(rows) if by_number else values[rows]
+
+        return replace(self, **{name: taken(values) for name, values in self.by_row.items()})
+
     @cached_property
     def X(self) -> Array:
         """The features as the dense matrix that models see."""
         if isinstance(self.features, pa.Table):
             return conformed_matrix(self.features)
         return self.features if isinstance(self.features, np.ndarray) else self.features.toarray()
+
+
+@dataclass(frozen=True)
+class SkipLog:
+    """How many rows were read and skipped, and the first 100 of the skipped."""
+
+    n_kept: int = 0
+    n_skipped: int = 0
+    first: tuple[Skipped, ...] = ()
+
+    @classmethod
+    def of(cls, table: Table) -> "SkipLog":
+        return cls() + cls(table.n_rows, len(table.skipped), table.skipped)
+
+    def __add__(self, other: "SkipLog") -> "SkipLog":
+        first = (*self.first, *other.first)[:100]
+        return SkipLog(self.n_kept + other.n_kept, self.n_skipped + other.n_skipped, first)
+
+    def report(self, name: str) -> None:
+        """Log the first skipped rows, and refuse a source that has no others."""
+        for skipped in self.first[:20]:
+            logger.warning("Skipped %s", skipped)
+        if self.first[20:]:
+            logger.warning("Skipped %d rows in all", self.n_skipped)
+        self.require_rows(name)
+
+    def require_rows(self, name: str) -> None:
+        if not self.n_kept:
+            cause = f" that can be used; the first fault: {self.first[0]}" if self.first else ""
+            raise InputError(redact(f"{name} has no rows{cause}"))

@@ -257,4 +257,5 @@ def load_workbook(file: File, options: ReadOptions, keeps_gaps: bool) -> tuple[T
         notes = (f"joining the sheets {listed([sheet.name for sheet in sheets])}", *notes)
     parts = [partial(held_blocks, partial(load_workbook, file, options, keeps_gaps))]
     table = TableFile(file.name, "workbook", sheets[0].header, head, parts, decimal, notes, delimiter=",")
-    return table, RawBlock(pa.table(columns, [""] * len(columns)), None, lambda row, _: places[row], faults)
+    rows = pa.table(columns, [""] * len(columns))
+    return table, RawBlock(rows, place=lambda row, _: places[row], faults=faults)
