@@ -15,7 +15,7 @@ _ZARR = "Write a zarr array with a row for each sample, in order: "
 
 def add_commands(commands: Commands) -> None:
     add = partial(add_model_command, commands, out="OUT.zarr")
-    text = _ZARR + "its code. The zeros compress away."
+    text = _ZARR + "its code."
     add("encode", partial(_write, "encode"), "write each sample's code", text)
 
     text = _ZARR + "what the linear and nonlinear atoms make of its code, in the units of the training data."

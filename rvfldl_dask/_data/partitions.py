@@ -35,7 +35,12 @@ def is_dask(value: Any) -> bool:
 
 
 def partition_edges(n_samples: int, n_features: int, threads: int, size: int) -> list[int]:
-    """Offsets of equal partitions of at most `size` rows: a multiple of `threads`, but for tiny data."""
+    """Offsets of equal partitions of at most `size` rows: a multiple of `threads`, but for tiny data.
+
+    With 0 threads, all but the last have exactly `size` rows.
+    """
+    if not threads:
+        return [*range(0, n_samples, size), n_samples]
     count = -(-n_samples // (size * threads)) * threads
     worthwhile = max(n_samples * n_features // _FEWEST_VALUES, -(-n_samples // size))
     count = max(1, min(count, worthwhile, n_samples))

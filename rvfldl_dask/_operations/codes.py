@@ -3,34 +3,31 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rvfldl_dask._data.blocks import Partition, block_rows
-from rvfldl_dask._data.partitions import partition_edges
+from rvfldl_dask._data.blocks import Partition, block_rows, join
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, Job, Persisted, job
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.parameters import check_parameters
 from rvfldl_dask._operations.inputs import open_rows
-from rvfldl_dask._operations.masks import Mask
 from rvfldl_dask._operations.scoring import write_results
 from rvfldl_dask._rvfldl import restoring
 from rvfldl_dask._rvfldl.network import Network
+from rvfldl_dask._rvfldl.restoring import as_flags
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.reconstruction import reconstruct, squared_errors
+from rvfldl_dask.storage._chunks import default_chunk_rows
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._location import Url
-from rvfldl_dask.storage._output import OutputArray, output_array
+from rvfldl_dask.storage._output import OutputArray
 from rvfldl_dask.storage._readers import ReadOptions
 from rvfldl_dask.storage._readers.types import Expected
-
-# These tasks hand nothing over, so short partitions cost little and show progress.
-_PARTITION_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -91,30 +88,16 @@ def open_codes(source: Url, options: ReadOptions, model: FittedModel) -> Source:
         raise InputError(f"reading codes of length {length}: {error}") from None
 
 
-def _write_partition(
-    operation: Operation, partition: Partition, out: OutputArray, start: int, bits: Array | None
-) -> int:
-    def results() -> Iterator[Array]:
-        row = 0
-        for block in partition.blocks():
-            if not operation.masked:
-                yield operation.function(block.X)[:, : operation.width]
-            else:
-                rows = bits if bits is None or len(bits) == 1 else bits[row : row + len(block)]
-                mask = None if rows is None else np.unpackbits(rows, axis=1, count=operation.width).view(bool)
-                yield operation.function(block.X, mask, start + row)
-            row += len(block)
-
-    return out.write(start, results())
+def _write_chunk(
+    operation: Operation, partition: Partition, out: OutputArray, start: int, mask: Array | None
+) -> None:
+    X = join(partition.blocks()).X
+    result = operation.function(X, mask, start) if operation.masked else operation.function(X)
+    out.write(start, result[:, : operation.width])
 
 
 def write_rows(
-    model: FittedModel,
-    operation: Operation,
-    source: Source,
-    out: Url,
-    executor: Executor,
-    mask: Mask | None = None,
+    model: FittedModel, operation: Operation, source: Source, out: Url, executor: Executor, mask: Any = None
 ) -> tuple[int, int]:
     """Write a zarr array with a row for each of the source's, all or nothing, and return its shape."""
     if not source.n_samples:
@@ -127,18 +110,19 @@ def write_rows(
     if operation.are_samples:
         facts = {"image_shape": model.schema.image_shape, "feature_names": model.schema.feature_names}
         attributes |= {name: value for name, value in facts.items() if value is not None}
+    row_bytes = dtype.itemsize * max(operation.width, source.n_features)
+    step = min(default_chunk_rows(row_bytes), -(-source.n_samples // executor.threads))
+    array, shared = OutputArray(locate(out), shape, dtype, step), Persisted(operation, "model")
     is_table = source.schema.column_kinds is not None  # codes never are
-    partitions = (model.reading(source) if is_table else source).partitions(executor.threads, _PARTITION_ROWS)
-    edges = partition_edges(source.n_samples, source.n_features, executor.threads, _PARTITION_ROWS)
-    shared = Persisted(operation, "model")
-    with output_array(out, shape, dtype, attributes) as array:
+    partitions = (model.reading(source) if is_table else source).partitions(0, step)
 
-        def jobs() -> Iterator[Job]:
-            for partition, (start, stop) in zip(partitions, pairwise(edges), strict=True):
-                bits = None if mask is None else np.packbits(mask.rows(start, stop), axis=1)
-                yield job(f"{operation.name}-rows", _write_partition, shared, partition, array, start, bits)
+    def jobs() -> Iterator[Job]:
+        for start, partition in zip(range(0, source.n_samples, step), partitions, strict=True):
+            flags = None if mask is None else as_flags(mask[start : start + step]).reshape(-1, shape[1])
+            yield job(f"{operation.name}-rows", _write_chunk, shared, partition, array, start, flags)
 
-        sum(executor.stream(jobs(), operation.name.capitalize(), len(partitions)))
+    with array.filling(attributes):
+        list(executor.stream(jobs(), operation.name.capitalize(), len(partitions)))
     return shape
 
 

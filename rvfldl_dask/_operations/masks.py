@@ -1,28 +1,13 @@
-"""Read the mask of `rvfldl inpaint`, a range of rows at a time."""
+"""Open the mask of `rvfldl inpaint`, without reading a large one whole."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from rvfldl_dask._errors import InputError
-from rvfldl_dask._rvfldl.restoring import as_flags, mask_height
+from rvfldl_dask._rvfldl.restoring import mask_height
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._files import locate
-
-
-@dataclass(frozen=True)
-class Mask:
-    """An array that is true where values are missing; if `shared`, it is one sample's mask for all."""
-
-    values: Any
-    shared: bool
-
-    def rows(self, start: int, stop: int) -> Array:
-        """Booleans of shape (stop - start, d), or (1, d) if the mask is shared."""
-        if self.shared:
-            return as_flags(np.asarray(self.values[...])).reshape(1, -1)
-        return as_flags(np.asarray(self.values[start:stop])).reshape(stop - start, -1)
 
 
 def _read_image(file: Any, image_shape: Any) -> Array:
@@ -37,8 +22,8 @@ def _read_image(file: Any, image_shape: Any) -> Array:
     return grey if image_shape is None or len(image_shape) == 2 else np.dstack([grey] * image_shape[2])
 
 
-def open_mask(url: str, n_samples: int, n_features: int, image_shape: Any) -> Mask:
-    """Open a .npy file, a zarr array, or a black image that is white where pixels are missing."""
+def open_mask(url: str, n_samples: int, n_features: int, image_shape: Any) -> Any:
+    """A .npy file, zarr array or image that is true where values are missing, as an array by sample."""
     place = locate(url)
     if not place.exists():
         raise InputError(f"the mask {place} does not exist")
@@ -57,4 +42,6 @@ def open_mask(url: str, n_samples: int, n_features: int, image_shape: Any) -> Ma
         raise InputError(
             f"cannot use {place} as a mask (a .npy file, zarr array or image): {error}"
         ) from None
-    return Mask(values, mask_height(values.shape, n_samples, n_features) == 1)
+    if mask_height(values.shape, n_samples, n_features) > 1:
+        return values
+    return np.broadcast_to(np.ravel(values), (n_samples, n_features))

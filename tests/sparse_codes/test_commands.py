@@ -29,7 +29,7 @@ def home(tmp_path_factory, sparse_model, X):
 @pytest.fixture
 def run(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(codes, "_PARTITION_ROWS", 100)
+    monkeypatch.setattr(codes, "default_chunk_rows", lambda row_bytes: 100)
     return lambda line: main([word.replace("@", f"{home}/") for word in line.split()])
 
 

@@ -23,15 +23,18 @@ from rvfldl_dask import StorageError
 from rvfldl_dask.storage import Registry, ingest, withdraw
 from rvfldl_dask.storage._checkpoint import Checkpoint
 from rvfldl_dask.storage._erasure import erase_rows
-from rvfldl_dask.storage._output import output_array
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._output import OutputArray
 
 TAKES_SPACE = ("open", "os.mkdir", "os.link")
 REFUSED = 3
 
 
 def fill_output(folder):
-    with output_array(folder / "target", (5000,), "u1") as output:
-        output.write(0, [np.ones(5000)])
+    output = OutputArray(locate(folder / "target"), (5000,), np.dtype("u1"), 2500)
+    with output.filling():
+        for start in (0, 2500):
+            output.write(start, np.ones(2500))
 
 
 def save_checkpoint(folder):
