@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._linalg.lapack import cholesky_in_place, cholesky_solve, packed_diagonal, unpack
-from rvfldl_dask._linalg.sums import Sums
+from rvfldl_dask._linalg.sums import FoldSums
 from rvfldl_dask._stored import Array, stored
 
 _SOLVED_VALUES = 2**24
@@ -64,8 +64,9 @@ def quick_factor(gram: Array, penalty: float, intercept: bool, dtype: DTypeLike)
     return _factorise(gram, penalty, intercept, np.float64)
 
 
-def solve_dictionary(sums: Sums, mu1: float, shift: Array | None, dtype: DTypeLike) -> Layer:
-    """Eq. 4.3: D1 = (X1'X1 + mu1 I)^-1 X1'Y, in `dtype`."""
+def solve_dictionary(folds: FoldSums, fold: int | None, mu1: float, shift: Array | None, dtype: str) -> Layer:
+    """Eq. 4.3 on all rows but a fold's: D1 = (X1'X1 + mu1 I)^-1 X1'Y, in `dtype`."""
+    sums = folds.without(fold)
     assert sums.cross is not None and sums.energy is not None
     with naming("mu1", mu1):
         factor = quick_factor(sums.gram, mu1, shift is not None, dtype)
@@ -77,8 +78,9 @@ def solve_dictionary(sums: Sums, mu1: float, shift: Array | None, dtype: DTypeLi
     return as_layer(solution, shift)
 
 
-def solve_head(sums: Sums, mu2: float, shift: Array | None) -> Layer:
-    """Eq. 4.6: W = (X1'X1 + mu2 I)^-1 X1'H, in float64."""
+def solve_head(folds: FoldSums, fold: int | None, mu2: float, shift: Array | None) -> Layer:
+    """Eq. 4.6 on all rows but a fold's: W = (X1'X1 + mu2 I)^-1 X1'H, in float64."""
+    sums = FoldSums(tuple(group and replace(group, cross=None) for group in folds.groups)).without(fold)
     assert sums.targets is not None
     with naming("mu2", mu2):
         factor = _factorise(sums.gram, mu2, shift is not None, np.float64)

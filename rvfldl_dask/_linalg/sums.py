@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,32 +12,6 @@ from scipy import sparse
 
 from rvfldl_dask._linalg.lapack import pack, packed_gram, packed_size, unpack
 from rvfldl_dask._stored import Array, stored
-
-
-class Features(Protocol):
-    """A frozen map from scaled rows to x1.
-
-    With an intercept, `shift` is about the mean of x1. It is subtracted before the products, because a
-    float32 Gram matrix of raw node outputs is indefinite at small penalties.
-    """
-
-    @property
-    def width(self) -> int:
-        """The length of x1."""
-
-    @property
-    def shift(self) -> Array | None:
-        """None if the model has no intercept."""
-
-    @property
-    def coder(self) -> object:
-        """Features with the same coder give a row the same code."""
-
-    def encode(self, rows: Array, labels: Array | None) -> Array:
-        """The codes of the rows."""
-
-    def enhance(self, codes: Array, out: Array) -> Array:
-        """Write x1 for each code into `out`, of shape (n, width)."""
 
 
 @stored("cross")
@@ -170,9 +144,6 @@ class FoldSums:
         assert total is not None
         return total
 
-    def labels_only(self) -> "FoldSums":
-        return FoldSums(tuple(group and replace(group, cross=None, energy=None) for group in self.groups))
-
     def scaled(self, factor: float) -> "FoldSums":
         """As if every row's weight were multiplied by `factor`."""
         if factor == 1:
@@ -201,14 +172,9 @@ class BlockSummer:
         self._tiles, self._dtype, self._scratch = tiles, dtype, scratch
         self._results: dict[str, Array] = {}
 
-    def enhanced(self, features: Features, codes: Array) -> Array:
-        """x1 as it is summed."""
-        x1 = self._buffer(self._scratch, "x1", len(codes), features.width + (features.shift is not None))
-        features.enhance(codes, x1[:, : features.width])
-        if features.shift is not None:
-            x1[:, -1] = 1
-            x1 -= np.append(features.shift, 0).astype(x1.dtype)
-        return x1
+    def room(self, n_rows: int, width: int) -> Array:
+        """For a block's x1."""
+        return self._buffer(self._scratch, "x1", n_rows, width)
 
     def sums(
         self, x1: Array, rows: Array | None, H: Any, weights: Array, as_factors: bool = False

@@ -28,11 +28,13 @@ from rvfldl_dask.storage._documents import Document
 if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
 
-# For each stored part, the names that its fields had before format 3, and those that they have now.
+# For each stored part, the names that its fields had before format 3, and those that they have now,
+# if any.
 _RENAMED = {
     "folds": {"lottery": "hasher", "anchors": "landmarks"},
     "network": {"classifier": "head"},
     "origin": {"reserve": "validation_fraction"},
+    "recoder": {"shift": ""},
     "sample": {"tickets": "hashes"},
     "sums": {"by_class": "targets"},
     "training-state": {"random_map": "feature_map"},
@@ -42,8 +44,8 @@ _RENAMED = {
 def _renamed(tree: Any) -> Any:
     match tree:
         case {"part": str(part), "fields": dict(fields)}:
-            names = _RENAMED.get(part, {})
-            return {"part": part, "fields": {names.get(key, key): _renamed(fields[key]) for key in fields}}
+            names = {key: _RENAMED.get(part, {}).get(key, key) for key in fields}
+            return {"part": part, "fields": {new: _renamed(fields[old]) for old, new in names.items() if new}}
         case dict():
             return {key: _renamed(item) for key, item in tree.items()}
         case list():

@@ -9,13 +9,18 @@ from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.scaling import Scaler
 from rvfldl_dask._rvfldl.folds import Folds
 from rvfldl_dask._rvfldl.nodes import Nodes
+from rvfldl_dask._rvfldl.recoding import Recoder
 from rvfldl_dask._stored import Array, stored
 
 
 @stored("enhanced-codes")
 @dataclass(frozen=True)
 class EnhancedCodes:
-    """x1 = [x, g(x)] for one ensemble member."""
+    """x1 = [x, g(x)] for one ensemble member, as it is summed.
+
+    With an intercept, x1 ends in a 1 and loses `shift`, which is about its mean: a float32 Gram matrix of raw
+    node outputs is indefinite at small penalties.
+    """
 
     coder: Coder
     nodes: Nodes | None
@@ -23,16 +28,19 @@ class EnhancedCodes:
 
     @property
     def width(self) -> int:
-        return self.coder.n_components + (0 if self.nodes is None else len(self.nodes))
+        return self.coder.n_components + len(self.nodes or ()) + (self.shift is not None)
 
     def encode(self, rows: Array, labels: Array | None) -> Array:
-        return self.coder.encode(rows)
+        return self.coder.encode(rows, labels) if isinstance(self.coder, Recoder) else self.coder.encode(rows)
 
     def enhance(self, codes: Array, out: Array | None = None) -> Array:
         out = np.empty((len(codes), self.width), codes.dtype) if out is None else out
-        out[:, : codes.shape[1]] = codes
+        linear, hidden, constant = np.split(out, np.cumsum([codes.shape[1], len(self.nodes or ())]), axis=1)
+        linear[:], constant[:] = codes, 1
         if self.nodes is not None:
-            self.nodes.activate(self.nodes.inputs(self.coder, codes), out[:, codes.shape[1] :])
+            self.nodes.activate(self.nodes.inputs(self.coder, codes), hidden)
+        if self.shift is not None:
+            out -= np.append(self.shift, 0).astype(out.dtype)
         return out
 
 

@@ -14,12 +14,13 @@ from rvfldl_dask._data.scaling import Scaler
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.jobs import Job, Persisted, in_waves, job
 from rvfldl_dask._execution.threads import interleave, map_in_order
-from rvfldl_dask._linalg.sums import BlockSummer, Features, FoldSums, Sums, add_in_place
+from rvfldl_dask._linalg.sums import BlockSummer, FoldSums, Sums, add_in_place
 from rvfldl_dask._method import Training
 from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.reduction import EARLIER, Partitions, Reduction, Stage
 from rvfldl_dask._rvfldl.augmentation import Augmentation
 from rvfldl_dask._rvfldl.bands import Band, MemberSums, by_member, cut_bands
+from rvfldl_dask._rvfldl.feature_map import EnhancedCodes
 from rvfldl_dask._rvfldl.folds import Folds
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Task
@@ -63,17 +64,13 @@ class GramSpec:
     """All that a task needs to sum rows for one member. `tags` name it on the dashboard."""
 
     scaler: Scaler
-    features: Features
+    features: EnhancedCodes
     folds: Folds
     task: Task
     dtype: str
     cross: bool
     augmentation: Augmentation
     tags: tuple[str, ...]
-
-    @property
-    def width(self) -> int:
-        return self.features.width + (self.features.shift is not None)
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ def _by_group(partition: Partition, spec: GramSpec, threads: int) -> Iterator[_R
     waiting: dict[int, list[Block]] = {}
     n_blocks = 0
     for block in map(spec.task.weighted, replace(partition, factor=1.0).blocks()):
-        size = gram_block_rows(block.X.shape[1], spec.width)
+        size = gram_block_rows(block.X.shape[1], spec.features.width)
         groups = spec.folds.groups(block)
         groups[block.weights == 0] = -1
         for group in np.unique(groups[groups >= 0]).tolist():
@@ -124,7 +121,7 @@ class _Thread:
         for features, summer in self._members:
             if features.coder is not coded_by:
                 codes, coded_by = features.encode(scaled, block.labels), features.coder
-            x1 = summer.enhanced(features, codes)
+            x1 = features.enhance(codes, summer.room(len(codes), features.width))
             found += summer.sums(x1, scaled if spec.cross else None, H, block.weights, self._as_factors)
         return rows, found
 
@@ -161,7 +158,8 @@ class GramPass(Reduction[FoldSums, list[MemberSums]]):
         self, training: Training, specs: Sequence[GramSpec], layout: Layout,
         checkpoint: SumsCheckpoint | None = None, most_shares: int = 0,
     ) -> None:  # fmt: skip
-        self._source, self._specs, self._layout, self._width = training.source, specs, layout, specs[0].width
+        self._source, self._specs, self._layout = training.source, specs, layout
+        self._width = specs[0].features.width
         self._bands = cut_bands(len(specs), self._width, layout.together, layout.tile_workers)
         self._most_shares, self._planned_for = most_shares, training.executor.workers.count
         self.fits_driver = not layout.tile_workers

@@ -9,6 +9,7 @@ from rvfldl_dask._linalg.penalties import Penalties
 from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._method import Training
 from rvfldl_dask._rvfldl.bands import MemberSums
+from rvfldl_dask._rvfldl.feature_map import EnhancedCodes
 from rvfldl_dask._rvfldl.gram_pass import GramPass, GramSpec, Layout
 from rvfldl_dask._rvfldl.held_out import FoldOutputs, HeldOut
 from rvfldl_dask._rvfldl.network import Network
@@ -58,13 +59,13 @@ def alternate(
 
     specs, sums = [spec for _ in folds], [first_sums for _ in folds]
     classifiers = solve_all("classifier", 0, specs, sums)
-    shift = None if spec.features.shift is None else np.zeros(spec.features.width)
+    shift = None if spec.features.shift is None else np.zeros_like(spec.features.shift)
     runs: list[list[tuple[Layer, Any]]] = []
     for run in range(n_runs):
         dictionaries = solve_all("dictionary", run, specs, sums)
         recoders = [recoder(*pair, settings.mu3, eta) for pair in zip(dictionaries, classifiers, strict=True)]
         specs = [
-            replace(spec, features=replace(recoders[fold], shift=shift), tags=FoldModel(run, fold).tags)
+            replace(spec, features=EnhancedCodes(recoders[fold], None, shift), tags=FoldModel(run, fold).tags)
             for fold in folds
         ]
         sums = GramPass(training, specs, layout).run()

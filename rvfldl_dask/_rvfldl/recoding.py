@@ -18,14 +18,10 @@ class Recoder(Coder):
     from_rows: Array
     offset: Array
     from_labels: Array | None = None
-    shift: Array | None = None
 
     @property
     def n_components(self) -> int:
         return self.from_rows.shape[1]
-
-    width = n_components
-    coder = property(lambda self: self)
 
     def encode(self, rows: Array, labels: Array | None = None) -> Array:
         """Eq. 4.9, or with labels eq. 4.8."""
@@ -37,10 +33,6 @@ class Recoder(Coder):
     def restoring_atoms(self, dictionary: Layer | None) -> Array:
         assert dictionary is not None
         return dictionary.weights
-
-    def enhance(self, codes: Array, out: Array) -> Array:
-        out[:] = codes
-        return out
 
     def shortened(self) -> "Recoder":
         """A recoder whose codes have the same inner products and at most d + classes + 1 entries."""

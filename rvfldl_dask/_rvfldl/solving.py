@@ -84,10 +84,7 @@ def _penalties(
 
     @cache
     def as_summed(fold: int) -> Array:
-        x1 = features.enhance(encode_rows(by_fold[fold].X, first.scaler, first.coder, first.dtype))
-        if features.shift is None:
-            return x1
-        return np.hstack([x1 - features.shift.astype(x1.dtype), np.ones((len(x1), 1), x1.dtype)])
+        return features.enhance(encode_rows(by_fold[fold].X, first.scaler, first.coder, first.dtype))
 
     def log_loss(heads: dict[int, Array]) -> float | None:
         scored = [replace(by_fold[n], X=as_summed(n) @ head) for n, head in heads.items() if len(by_fold[n])]
@@ -117,14 +114,6 @@ def find_penalties(
     return executor.run([search], "Choosing penalties")[0]
 
 
-def _dictionary(sums: FoldSums, fold: int | None, mu1: float, shift: Array | None, dtype: str) -> Layer:
-    return solve_dictionary(sums.without(fold), mu1, shift, dtype)
-
-
-def _head(sums: FoldSums, fold: int | None, mu2: float, shift: Array | None) -> Layer:
-    return solve_head(sums.labels_only().without(fold), mu2, shift)
-
-
 def solve_job(
     kind: str, sums: MemberSums, fold: int | None, penalties: Penalties, shift: Array | None, dtype: str,
     tags: tuple[str, ...], executor: Executor,
@@ -138,8 +127,8 @@ def solve_job(
             found = TiledSolver(sums, executor).solve(fold, targets, penalty, shift is not None, dtype, tags)
         return Persisted(as_layer(found.astype(dtype, copy=False), shift), name, sums.held[0].place)
     if is_head:
-        return job(name, _head, sums, fold, penalties.mu2, shift, tags=tags, place=sums.place)
-    return job(name, _dictionary, sums, fold, penalties.mu1, shift, dtype, tags=tags, place=sums.place)
+        return job(name, solve_head, sums, fold, penalties.mu2, shift, tags=tags, place=sums.place)
+    return job(name, solve_dictionary, sums, fold, penalties.mu1, shift, dtype, tags=tags, place=sums.place)
 
 
 def _mean(kind: str, layers: Sequence[Job | Persisted], tags: tuple[str, ...] = ()) -> Job:

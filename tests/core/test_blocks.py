@@ -37,7 +37,7 @@ def test_sums_do_not_depend_on_the_blocks(seed, n, d, size):
     for partition in rows.split(2 * size):
         summer, total = BlockSummer([range(9)], "float64", {}), None
         for block in partition.split(size):
-            x1 = summer.enhanced(features, features.encode(block.X, None))
+            x1 = features.enhance(features.encode(block.X, None), summer.room(len(block), 9))
             [part] = summer.sums(x1, block.X, np.eye(3)[block.labels], block.weights, as_factors=seed % 2)
             total = add_in_place(total, part)
         parts.append(total)
