@@ -5,13 +5,14 @@ import io
 import re
 import zipfile
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from itertools import accumulate
+from typing import IO
 from xml.etree import ElementTree
 
 import pyarrow as pa
@@ -103,7 +104,11 @@ def _is_blank(row: list[Cell]) -> bool:
 
 
 def _check_span(where: str, height: int, width: int, n_filled: int) -> None:
-    """A sheet may be mostly empty only while it is small."""
+    """A sheet may be mostly empty only while it is small.
+
+    calamine would end the process if a far cell made it ask for too much memory. The size that a sheet states
+    for itself is no guide, as it counts cells that have only a format.
+    """
     if height * width > min(MAX_SHEET_CELLS, 2**22 + 20 * n_filled):
         raise InputError(
             f"{where} has values as far as row {height:,} and column {width:,}, past the limit for a sheet; "
@@ -111,25 +116,52 @@ def _check_span(where: str, height: int, width: int, n_filled: int) -> None:
         )
 
 
-def _check_xlsx_sheet(archive: zipfile.ZipFile, name: str, where: str) -> None:
-    """calamine would end the process if a far cell made it ask for too much memory.
+def _sheet_part(archive: zipfile.ZipFile, book: str, link: Collection[str]) -> IO[bytes]:
+    links = ElementTree.fromstring(archive.read(f"xl/_rels/{book}.rels"))
+    member = next(item.attrib["Target"] for item in links if item.get("Id") in link)
+    return archive.open("xl/" + member.removeprefix("/").removeprefix("xl/"))
 
-    The size that a sheet states for itself is no guide, as it counts cells that have only a format.
-    """
+
+def _xlsx_span(archive: zipfile.ZipFile, name: str) -> tuple[int, int, int]:
+    """The last row and column with a value, and the number of values."""
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     link = next(sheet.attrib.values() for sheet in sheets if sheet.get("name") == name)
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    member = next(item.attrib["Target"] for item in links if item.get("Id") in link)
-    height, n_filled, letters = 0, 0, {b"A"}
-    with archive.open("xl/" + member.removeprefix("/").removeprefix("xl/")) as stream:
-        rest = b""
+    height, n_filled, letters, rest = 0, 0, {b"A"}, b""
+    with _sheet_part(archive, "workbook.xml", link) as stream:
         while chunk := stream.read(2**22):
             rows, _, rest = (rest + chunk).rpartition(b"row>")
             cells = _FILLED_CELL.findall(rows)
             letters.update(column for column, _ in cells)
             height, n_filled = max(height, int(cells[-1][1]) if cells else 0), n_filled + len(cells)
     width = max(sum((letter - 64) * 26**at for at, letter in enumerate(text[::-1])) for text in letters)
-    _check_span(where, height, width, n_filled)
+    return height, width, n_filled
+
+
+def _records(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Of an .xlsb part. Each starts with its type and its size, which have 7 bits to a byte."""
+
+    def number() -> int:
+        (byte,) = buffered.read(1)
+        return byte if byte < 128 else byte - 128 + (number() << 7)
+
+    with io.BufferedReader(stream) as buffered:  # type: ignore[type-var]
+        while buffered.peek(1):
+            yield number(), buffered.read(number())
+
+
+def _xlsb_span(archive: zipfile.ZipFile, name: str) -> tuple[int, int, int]:
+    """As `_xlsx_span`. Records of type 156 name the sheets, 0 starts a row, and 2 to 11 hold values."""
+    sheets = (data[12:] for kind, data in _records(archive.open("xl/workbook.bin")) if kind == 156)
+    ending = (len(name.encode("utf-16-le")) // 2).to_bytes(4, "little") + name.encode("utf-16-le")
+    link = [data.removesuffix(ending).decode("utf-16-le") for data in sheets if data.endswith(ending)]
+    row = height = width = n_filled = 0
+    for kind, data in _records(_sheet_part(archive, "workbook.bin", link)):
+        place = int.from_bytes(data[:4], "little") + 1
+        if kind == 0:
+            row = place
+        elif 2 <= kind <= 11:
+            height, width, n_filled = max(height, row), max(width, place), n_filled + 1
+    return height, width, n_filled
 
 
 def _read_sheets(file: File, wanted: str | None) -> tuple[list[_Sheet], datetime]:
@@ -139,13 +171,13 @@ def _read_sheets(file: File, wanted: str | None) -> tuple[list[_Sheet], datetime
     check_file_size(file.size, MAX_WORKBOOK_BYTES, file.name, "a workbook")
     content = file.head(MAX_WORKBOOK_BYTES + 1)
     check_file_size(len(content), MAX_WORKBOOK_BYTES, file.name, "a workbook")
-    epoch, xlsx = datetime(1899, 12, 30), None
+    epoch, members = datetime(1899, 12, 30), []
     if content.startswith(b"PK"):
         archive = zipfile.ZipFile(io.BytesIO(content))
         size = sum(item.file_size for item in archive.infolist())
         check_whole(size, f"{file.name}, unpacked,", "save it as CSV")
-        xlsx = archive if "xl/workbook.xml" in archive.namelist() else None
-    if xlsx and re.search(rb'date1904="(1|true)"', xlsx.read("xl/workbook.xml")):
+        members = archive.namelist()
+    if "xl/workbook.xml" in members and re.search(rb'date1904="(1|true)"', archive.read("xl/workbook.xml")):
         epoch = datetime(1904, 1, 1)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -157,8 +189,9 @@ def _read_sheets(file: File, wanted: str | None) -> tuple[list[_Sheet], datetime
         if item.typ != SheetTypeEnum.WorkSheet or not (matches or item.name == wanted):
             continue
         where = f"{file.name}, sheet {item.name!r},"
-        if xlsx:
-            _check_xlsx_sheet(xlsx, item.name, where)
+        for member, span in (("xl/workbook.xml", _xlsx_span), ("xl/workbook.bin", _xlsb_span)):
+            if member in members:
+                _check_span(where, *span(archive, item.name))
         cells = book.get_sheet_by_name(item.name)
         _check_span(where, cells.height, cells.width, MAX_SHEET_CELLS)
         numbered = enumerate(cells.to_python(), 1 + (cells.start or (0, 0))[0])

@@ -1,6 +1,8 @@
 """Workbooks as people keep them."""
 
 import gzip
+import struct
+import zipfile
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -124,6 +126,39 @@ def test_a_far_cell_is_refused_before_it_is_loaded(save):
     read(
         save(lambda book: setattr(book["Data"]["XFD900000"], "font", Font(bold=True)), Data=[HEADER, *ROWS])
     ).check(X, y)
+
+
+def save_xlsb(path, **sheets):
+    """Sheets of {(row, column): number}, with only the records that a reader needs. None is a blank cell."""
+
+    def record(kind, data=b""):
+        return bytes([kind] if kind < 128 else [kind % 128 + 128, kind // 128]) + bytes([len(data)]) + data
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    with zipfile.ZipFile(path, "w") as archive:
+        book, links = record(131) + record(143), ""
+        for number, (name, cells) in enumerate(sheets.items()):
+            book += record(156, struct.pack("<II", 0, number + 1) + text(f"rId{number}") + text(name))
+            links += f'<Relationship Id="rId{number}" Target="worksheets/sheet{number}.bin"/>'
+            part = record(129) + record(148, bytes(16)) + record(145)
+            for (row, column), value in cells.items():
+                part += record(0, struct.pack("<I", row) + bytes(13))
+                place = struct.pack("<II", column, 0)
+                part += record(1, place) if value is None else record(5, place + struct.pack("<d", value))
+            archive.writestr(f"xl/worksheets/sheet{number}.bin", part + record(146) + record(130))
+        archive.writestr("xl/workbook.bin", book + record(144) + record(132))
+        archive.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{links}</Relationships>")
+        archive.writestr("[Content_Types].xml", "<Types/>")
+    return path
+
+
+def test_a_far_cell_in_a_binary_workbook(tmp_path):
+    table, far = dict(np.ndenumerate(X)), (899_999, 16_383)
+    path = save_xlsb(tmp_path / "a.xlsb", Data=table | {far: None}, OldData={(0, 0): 1, far: 2})
+    refused(path, "sheet 'OldData', has values as far as row 900,000 and column 16,384")
+    read(path, x_key="Data").check(X, None)
 
 
 def test_a_workbook_past_the_limit_is_refused(save, tmp_path, monkeypatch):
