@@ -22,6 +22,7 @@ def with_features(manifest: Manifest, names: Sequence[str], new: Schema | None =
         old,
         n_features=len(names),
         feature_names=tuple(names),
+        image_shape=None,
         column_kinds=tuple(map(kinds.__getitem__, names)) if {*map(kinds.get, names)} != {"number"} else None,
         empty_columns=tuple(at for at, name in enumerate(names) if name in empty),
         time_column=old.time_column if old.time_column in (*names, "none") else None,

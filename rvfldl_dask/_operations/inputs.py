@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import UNLABELLED, Block
+from rvfldl_dask._data.blocks import UNLABELLED
 from rvfldl_dask._data.labels import encode_labels
 from rvfldl_dask._data.partitions import ArrayRows
 from rvfldl_dask._data.sources import Source, id_text
@@ -35,7 +35,6 @@ from rvfldl_dask.storage._readers import (
 )
 from rvfldl_dask.storage._readers.columns import FileColumns
 from rvfldl_dask.storage._readers.types import SkipLog
-from rvfldl_dask.storage._schema import Schema
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -52,8 +51,8 @@ def expected_by(model: FittedModel, labels: Literal["read", "ignored"]) -> Expec
     )
 
 
-def open_store(source: str | os.PathLike[str], expected: Expected) -> tuple[Store, list[int] | None] | None:
-    """The store at `source`, if it is one, and the columns to take from it unless they are all in order."""
+def open_store(source: str | os.PathLike[str], expected: Expected) -> Store | None:
+    """The store at `source`, if it is one, with the expected columns in their order."""
     # A web server may refuse to list a folder, and a pattern is no path.
     if os.fspath(source).startswith(("http://", "https://")) or kind_of(source) != "store":
         return None
@@ -64,7 +63,8 @@ def open_store(source: str | os.PathLike[str], expected: Expected) -> tuple[Stor
         raise InputError(
             f"{name} has {store.n_features:,} features, and the model has {expected.n_features:,}"
         )
-    return store, None if columns == list(range(store.n_features)) else columns
+    names = store.feature_names or ()
+    return store if columns is None else store.with_features([names[at] for at in columns])
 
 
 def open_listing(listing: Listing, options: ReadOptions, expected: Expected) -> list[Reading]:
@@ -99,10 +99,6 @@ def _find_ids(readings: Sequence[Reading], numbers: Sequence[int]) -> list[str]:
         found |= {n: id_text(table.ids, files, n - start) for n in numbers if 0 <= n - start < table.n_rows}
         start += table.n_rows
     return [found.get(number) or f"row {number}" for number in numbers]
-
-
-def _pick_columns(columns: list[int], block: Block) -> Block:
-    return replace(block, X=block.X.take(columns, axis=1))
 
 
 def _in_memory(tables: Sequence[Table], reading: Reading) -> Source:
@@ -156,24 +152,9 @@ def open_input(source: str | os.PathLike[str], options: ReadOptions, model: Fitt
 
 
 def open_rows(source: str | os.PathLike[str], options: ReadOptions, expected: Expected) -> Source:
-    if not (opened := open_store(source, expected)):
-        readings = open_listing(list_units(source, options, expected), options, expected)
-        schema = replace(readings[0].schema, feature_names=expected.feature_names, empty_columns=())
-        return replace(_gather(readings), schema=schema, find_ids=partial(_find_ids, readings))
-    rows, columns = Source.of_store(opened[0]), opened[1]
-    if columns is None:
-        return replace(rows, schema=replace(rows.schema, feature_names=expected.feature_names))
-    return rows.mapped(partial(_pick_columns, columns), schema=picked_schema(rows.schema, columns))
-
-
-def picked_schema(schema: Schema, columns: list[int]) -> Schema:
-    """The schema of a store's rows, of which only these columns are taken."""
-    kinds = tuple(schema.kinds[columns].tolist())
-    return replace(
-        schema,
-        n_features=len(columns),
-        feature_names=schema.feature_names and tuple(schema.feature_names[at] for at in columns),
-        image_shape=None,
-        column_kinds=kinds if set(kinds) - {"number"} else None,
-        empty_columns=tuple(new for new, old in enumerate(columns) if old in schema.empty_columns),
-    )
+    if store := open_store(source, expected):
+        schema = replace(store.schema, feature_names=expected.feature_names)
+        return replace(Source.of_store(store), schema=schema)
+    readings = open_listing(list_units(source, options, expected), options, expected)
+    schema = replace(readings[0].schema, feature_names=expected.feature_names, empty_columns=())
+    return replace(_gather(readings), schema=schema, find_ids=partial(_find_ids, readings))

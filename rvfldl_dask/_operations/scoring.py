@@ -11,13 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from rvfldl_dask._data.partitions import PARTITION_ROWS, partition_edges
-from rvfldl_dask._data.sources import Source
 from rvfldl_dask._data.text import TextEncoder
 from rvfldl_dask._errors import StorageError
 from rvfldl_dask._estimators.frames import table_matrix
@@ -25,12 +24,14 @@ from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._execution.local import LocalExecutor
 from rvfldl_dask._model.drift import Counts
 from rvfldl_dask._model.fitted import FittedModel
-from rvfldl_dask._operations.inputs import SkipLog, expected_by, open_listing, open_store, picked_schema
+from rvfldl_dask._operations.inputs import expected_by, open_listing, open_store
 from rvfldl_dask._operations.table_files import CsvFile, ParquetFile, table_file, text_column
 from rvfldl_dask._stored import Array
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._location import Location, Url, new_token, redact
 from rvfldl_dask.storage._readers import ReadOptions, Table, list_units
+from rvfldl_dask.storage._readers.types import SkipLog
+from rvfldl_dask.storage._slices import StoreSlice
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -102,21 +103,16 @@ class _Encoder:
 def _split(tables: Iterable[Table], step: int) -> Iterator[Table]:
     for table in tables:
         for start in range(0, table.n_rows or 1, step):
-            rows = slice(start, start + step)
-            stop = rows.stop + (rows.stop >= table.n_rows)
-            skipped = (
-                replace(s, position=s.position - start) for s in table.skipped if start <= s.position < stop
-            )
-            names, ids = (None if part is None else part[rows] for part in (table.names, table.ids))
-            yield Table(table.features[rows], None, names, tuple(skipped), ids)
+            stop = start + step if start + step < table.n_rows else table.n_rows + 1
+            skipped = [row for row in table.skipped if start <= row.position < stop]
+            moved = tuple(replace(row, position=row.position - start) for row in skipped)
+            yield replace(table[start:stop], skipped=moved)
 
 
-def _stored_tables(
-    rows: Any, columns: list[int] | None, named: bool, text: TextEncoder | None
-) -> Iterator[Table]:
+def _stored_tables(rows: StoreSlice, named: bool, text: TextEncoder | None) -> Iterator[Table]:
     """With the derived columns, since a matrix has no texts to derive them from later."""
     start, ids, names = 0, rows.ids(), np.array(rows.names(), object) if named else None
-    blocks = (X if columns is None else X[:, columns] for X, _ in rows.read())
+    blocks = (X for X, _ in rows.read())
     for X in [text.extended(np.concatenate(list(blocks)), rows.category_names)] if text else blocks:
         at, start = slice(start, start + len(X)), start + len(X)
         yield Table(X, names=None if names is None else names[at], ids=ids and ids[at])
@@ -137,15 +133,11 @@ def _open(
     model: FittedModel, source: Url, options: ReadOptions, part_rows: Callable[[int], list[int]]
 ) -> _Rows:
     expected = expected_by(model, "ignored")
-    if opened := open_store(source, expected):
-        store, columns = opened
-        schema = Source.of_store(store).schema
-        model.schema.require(
-            replace(schema if columns is None else picked_schema(schema, columns), feature_names=None)
-        )
+    if store := open_store(source, expected):
+        model.schema.require(replace(store.schema, feature_names=None))
         named = store.sample_names(0, 0) is not None
         slices = (store.slice(*at) for at in pairwise(part_rows(store.n_samples)) if at[0] < at[1])
-        parts: list[Read] = [partial(_stored_tables, rows, columns, named, model.text) for rows in slices]
+        parts: list[Read] = [partial(_stored_tables, rows, named, model.text) for rows in slices]
         return _Rows(redact(store.url), parts, [None] * len(parts), store.id_columns, named)
     listing = list_units(source, options, expected)
     readings, parts, files = open_listing(listing, options, expected), [], []
