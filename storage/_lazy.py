@@ -21,16 +21,11 @@ _BLOCK_BYTES = 2**26
 def _lazy(
     store: Any, what: str, read: Callable[[StoreSlice], Array], row: tuple[int, ...], dtype: Any
 ) -> Any:
-    """An array whose blocks are runs of the store's chunks."""
+    """An array whose blocks are read as they are needed."""
     if not store.n_samples:
         return da.empty((0, *row), dtype=dtype)
-    most = max(_BLOCK_BYTES // (store.n_features * store.dtype.itemsize), 1)
-    edges = [0]
-    for start, stop in pairwise(store.boundaries()):
-        edges += (
-            range(start if start > edges[-1] else start + most, stop, most) if stop - edges[-1] > most else ()
-        )
-    edges.append(store.n_samples)
+    step = max(_BLOCK_BYTES // (store.n_features * store.dtype.itemsize), 1)
+    edges = [*range(0, store.n_samples, step), store.n_samples]
     name = f"read-store-{digest([what, store.url, store.version, store.data_version])}"
     tasks = (partial(read, store.slice(start, stop)) for start, stop in pairwise(edges))
     graph = {(name, at, *[0] * len(row)): (task,) for at, task in enumerate(tasks)}
