@@ -42,6 +42,13 @@ def add_commands(commands: Commands) -> None:
         help="add a regressor's quantiles, such as 0.1,0.5,0.9, as quantile_0.1 and so on",
     )
     parser.add_argument(
+        "--explain",
+        type=int,
+        metavar="K",
+        help="add the K columns that contribute most, as reason1_column, reason1_value, reason1_contribution "
+        "and so on, and the baseline as reason_baseline",
+    )
+    parser.add_argument(
         "--model-version", action="store_true", help="add the registry's version, as model_version"
     )
 
@@ -53,7 +60,7 @@ def _predict(args: argparse.Namespace) -> None:
 
     address, version = pinned(args.model, args.model_version)
     options, model = read_options(args), read_model(address)
-    extras = Extras(args.proba, args.top_k, args.interval, version, args.quantiles)
+    extras = Extras(args.proba, args.top_k, args.interval, version, args.quantiles, args.explain)
     check_extras(model, extras)
     require_new_file(args.out)
     with open_executor(args) as executor:

@@ -74,6 +74,12 @@ class Scaler:
         )
         return replace(self, low=low, high=high)
 
+    def typical_row(self, n_features: int) -> Array:
+        """The medians, of shape (1, n_features); or where those are not known, what is scaled to zero."""
+        if self.fill is None:
+            return self.undo(np.zeros((1, n_features)))
+        return self.fill[None] if self.encoder is None else self.encoder.undo(self.fill[None])
+
     def undo(self, rows: Array) -> Array:
         """Return to the input's units. After "unit" scaling every row has the data's typical norm."""
         X = rows / self.factor.astype(rows.dtype)

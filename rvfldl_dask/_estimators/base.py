@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import rvfldl_dask
 from rvfldl_dask._data.labels import is_missing
+from rvfldl_dask._data.partitions import PARTITION_ROWS
 from rvfldl_dask._errors import DataWarning, InputError
 from rvfldl_dask._estimators.groups import with_groups
 from rvfldl_dask._estimators.inputs import (
@@ -28,6 +29,7 @@ from rvfldl_dask._estimators.inputs import (
 from rvfldl_dask._estimators.presets import preset_parameters
 from rvfldl_dask._export import export_model
 from rvfldl_dask._model.applying import apply_to_matrix, apply_to_source
+from rvfldl_dask._model.explanation import TASK_ROWS
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import read_model, write_model
 from rvfldl_dask._model.spec import ESTIMATORS, FREE_IN_UPDATES, ModelSpec
@@ -174,16 +176,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             warnings.warn(text, DataWarning, stacklevel=3)
         return self
 
-    def _apply(self, function: Callable[[Array], Any], X: Any) -> Any:
+    def _apply(self, function: Callable[[Array], Any], X: Any, size: int = PARTITION_ROWS) -> Any:
         """Call `function` on X block by block. A Dask array gives a lazy Dask array."""
         if (rows := plain_rows(X, self._model.schema)) is not None:
             return apply_to_matrix(function, rows)
         if not is_store(X):
-            return apply_to_matrix(function, rows_to_predict(self, X, self._model))
+            return apply_to_matrix(function, rows_to_predict(self, X, self._model), size)
         source = store_source(X)
         self._model.schema.require(source.schema)
         with executor_for(source) as executor:
-            return apply_to_source(function, self._model.reading(source), executor)
+            return apply_to_source(function, self._model.reading(source), executor, size)
 
     def _predict(self, function: Callable[[Predictor, Array], Any], X: Any) -> Any:
         """As `_apply`, for a function of the model's scores."""
@@ -225,12 +227,43 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     return getattr(rvfldl_dask, model.spec.estimator)(**model.spec.params)._adopt(model)
 
 
+class SupervisedEstimator(Estimator):
+    """Base of the classifiers and the regressor."""
+
+    @property
+    def feature_importances_(self) -> Array:
+        if (found := self._model.importances) is None:
+            raise AttributeError(
+                "feature_importances_ needs at most 1000 columns, and a model that holds rows"
+            )
+        return found
+
+    def explain(self, X: Any) -> Array:
+        """Split each row's prediction into a contribution of each column, and a baseline.
+
+        These are Shapley values against a sample of the training rows. They add up to the prediction; for two
+        classes, to the log-odds of the second; and for more, to scores whose softmax is `predict_proba`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame, Dask array or store
+
+        Returns
+        -------
+        array of shape (n_samples, n_features + 1)
+            The baseline comes last. Several targets, or more than two classes, each lie along a third axis.
+        """
+        explainer = self._model.explainer
+        found = self._apply(explainer, X, TASK_ROWS)
+        return found[:, :, 0] if found.shape[2] == 1 else found
+
+
 def _decisions(predictor: Predictor, X: Array) -> Array:
     scores = predictor.scores(X).astype(np.float64)
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
-class Classifier(ClassifierMixin, Estimator):
+class Classifier(ClassifierMixin, SupervisedEstimator):
     """Base of the classifiers."""
 
     threshold_ = fitted(lambda model: model.task.threshold)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from rvfldl_dask._estimators.base import fact
+from rvfldl_dask._estimators.base import SupervisedEstimator, fact
 from rvfldl_dask._estimators.inputs import is_store, numeric_targets
 from rvfldl_dask._estimators.rvfldl import RVFLDLEstimator
 from rvfldl_dask._stored import Array
@@ -27,7 +27,7 @@ def _quantiles(task: Regression, levels: tuple[float, ...], predictor: Predictor
     return task.quantiles(predictor.scores(X), levels).reshape(len(X), -1)
 
 
-class RVFLDLRegressor(RegressorMixin, RVFLDLEstimator):
+class RVFLDLRegressor(RegressorMixin, RVFLDLEstimator, SupervisedEstimator):
     """Predict one or more numbers with the model of `RVFLDLClassifier`, whose parameters these are.
 
     The targets are standardised, and take the place of the one-hot labels H in eq. 4.6. No dictionary is

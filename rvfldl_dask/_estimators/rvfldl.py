@@ -11,7 +11,6 @@ from rvfldl_dask._estimators.groups import with_groups
 from rvfldl_dask._estimators.inputs import as_source, executor_for
 from rvfldl_dask._model.training import learn_more, train
 from rvfldl_dask._model.updating import update
-from rvfldl_dask._stored import Array
 
 
 class RVFLDLEstimator(Estimator):
@@ -20,14 +19,6 @@ class RVFLDLEstimator(Estimator):
     n_hidden_, n_runs_, gamma_, mu1_ = fact("n_hidden"), fact("n_runs"), fact("gamma"), fact("mu1")
     round_errors_, fold_scores_ = fact("round_errors", floats), fact("fold_scores", floats)
     dictionary_ = fitted(lambda model: model.predictor.dictionary and model.predictor.dictionary.weights)
-
-    @property
-    def feature_importances_(self) -> Array:
-        if (found := self._model.importances) is None:
-            raise AttributeError(
-                "feature_importances_ needs labels, at most 1000 columns, and keep_sums=True"
-            )
-        return found
 
     def _partial_fit(self, X: Any, y: Any, classes: Any, sample_weight: Any, groups: Any = None) -> Self:
         """On an error the model stays as it was."""

@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -17,7 +17,6 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._data.split import Backtest, Split
 from rvfldl_dask._execution.jobs import Executor
 from rvfldl_dask._method.plan import Plan
-from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor, Task
 
 State = TypeVar("State")
@@ -140,10 +139,6 @@ class Method(ABC, Generic[State]):
 
     def takes_unlabelled(self, state: State) -> bool:
         return False
-
-    def examples(self, predictor: Predictor, state: Callable[[], State] | None) -> Array | None:
-        """Training rows in random order, if the model holds any. `state` reads what it keeps for updates."""
-        return None
 
     def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         """For `rvfldl tune`: values of each parameter that matters, on both sides of the one used."""

@@ -1,7 +1,7 @@
 """Choose between the table network and the plain RVFLDL network, and stay with the choice in updates."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,6 @@ from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._model.applicability import wanted_method
 from rvfldl_dask._rvfldl.method import RVFLDL, RVFLDLState
-from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.method import TableMethod
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tables.settings import FEW_ROWS, TableSettings
@@ -109,11 +108,6 @@ class MethodChoice(Method[NetworkState]):
         if self._known(training.source) not in (None, self._owner(state)):
             raise InputError("these parameters choose another method than the one that took the sums")
         return self._owner(state).solve_again(training, state)
-
-    def examples(self, predictor: Predictor, state: Callable[[], NetworkState] | None) -> Array | None:
-        if isinstance(predictor, TableNetwork):
-            return predictor.centres
-        return None if state is None else state().sample.rows.X
 
     def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         """The table network chooses all that it has, so its one neighbour is the other method."""

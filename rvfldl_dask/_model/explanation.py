@@ -1,46 +1,163 @@
-"""What a model makes of each source column: its importance, and its effect on the predictions."""
+"""What a model makes of each source column: its part in a prediction, its importance, and its effect.
+
+The functions take rows as the predictor does. `sources` gives the source column of each of their columns.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, isqrt
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import Block, in_blocks
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._stored import Array
+from rvfldl_dask._tasks.base import Predictor, Task
+from rvfldl_dask._tasks.classification import Classification
 
-_PREDICTIONS = 2**15
+MOST_COLUMNS = 4096
+TASK_ROWS = 1024  # a row costs dozens of predictions, so tasks take few
+_PREDICTIONS, _MOST_PREDICTIONS_PER_ROW = 2**15, 2**12
+_TOLERANCE = 0.025  # for the variance of the sampling error, over that of the contributions
 _EFFECT_ROWS, _EFFECT_VALUES, _EFFECT_LEVELS = 200, 24, 12
 
 
-def importances(outputs: Callable[[Array], Array], rows: Array) -> Array:
+@dataclass(frozen=True)
+class Explainer:
+    """Interventional Shapley values, sampled by permutations.
+
+    A walk turns a background row into the given one, a column at a time, and credits each column with the
+    change in what is `explained`. So the credits add up exactly. Each walk is taken in its order and in the
+    reverse, which shares an interaction of two columns evenly. All rows get the same walks.
+
+    Attributes
+    ----------
+    starts, orders : each walk's background row, and its permutation of the source columns
+    offsets : (columns + 1, outputs) array, added to the mean credits. The last is the baseline.
+    """
+
+    explained: Callable[[Array], Array]
+    sources: Array
+    starts: Array
+    orders: Array
+    offsets: Array
+
+    def __call__(self, X: Array) -> Array:
+        """Of shape (n, columns + 1, outputs), with the baseline last."""
+        found = np.tile(self.offsets, (len(X), 1, 1))
+        if len(X):
+            size = max(min(2**13, 2**22 // self.offsets.size) // len(self.starts), 1)
+            found[:, :-1] += in_blocks(lambda rows: self.credits(rows[:, None]).mean(axis=1), X, size)
+        return found
+
+    def taking(self, walks: Array) -> "Explainer":
+        return replace(self, starts=self.starts[walks], orders=self.orders[walks])
+
+    def credits(self, ends: Array) -> Array:
+        """From rows of shape (n, 1 or walks, width), of shape (n, walks, columns, outputs)."""
+        starts, walks = self.starts, np.arange(len(self.starts))
+        first = self.explained(starts)
+        last = self.explained(ends.reshape(-1, ends.shape[2])).reshape(*ends.shape[:2], -1)
+        credits = np.zeros((len(ends), *self.orders.shape, first.shape[1]))
+        for orders in (self.orders, self.orders[:, ::-1]):
+            before, ahead = first, (starts != ends) & ~(np.isnan(starts) & np.isnan(ends))
+            for columns in orders.T:
+                changing = ahead & (self.sources == columns[:, None])
+                ahead ^= changing
+                has_arrived = ~ahead.any(axis=2)
+                now = np.where(has_arrived[..., None], last, before)
+                if (is_new := changing.any(axis=2) & ~has_arrived).any():
+                    now[is_new] = self.explained(np.where(ahead, starts, ends)[is_new])
+                credits[:, walks, columns] += (now - before) / 2
+                before = now
+        return credits
+
+
+def _explained(task: Task, predictor: Predictor, X: Array) -> Array:
+    """The predicted targets; the log-odds of the second of two classes; or the logits of more."""
+    if not isinstance(task, Classification):
+        return task.outcomes(predictor.scores(X))
+    logits = task.logits(predictor.scores(X))
+    return np.diff(logits) if task.n_outputs == 2 else logits
+
+
+def require_explainable(n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(f"up to {MOST_COLUMNS:,} columns can be explained, and the model has {n_columns:,}")
+
+
+def fit_explainer(task: Task, predictor: Predictor, background: Block, sources: Array) -> Explainer:
+    """With as few walks as the model's interactions allow. An additive model needs one."""
+    require_explainable(n_columns := int(sources.max()) + 1)
+    rng, edges = np.random.default_rng(0), background.weights.cumsum() / background.weights.sum()
+
+    def drawn(count: int) -> Array:
+        return background.X[
+            rng.permutation(np.searchsorted(edges, (np.arange(count) + rng.random()) / count))
+        ]
+
+    n_trials = int(np.clip(_PREDICTIONS // (2 * n_columns), 64, 1024))
+    n_tried, most = isqrt(n_trials), max(_MOST_PREDICTIONS_PER_ROW // (2 * n_columns), 2)
+    orders = rng.permuted(np.tile(np.arange(n_columns), (max(most, n_tried), 1)), axis=1)
+    pool = Explainer(partial(_explained, task, predictor), sources, drawn(len(orders)), orders, np.zeros(0))
+    tried = pool.taking(np.arange(n_tried)).credits(drawn(n_tried)[:, None])
+    walks = pool.taking(_needed_walks(tried, most))
+    # Over the background, a column's Shapley values have a mean of zero. Most of the error of a few walks is
+    # a constant for each column, and so shows as the mean of their credits.
+    n_walks = len(walks.starts)
+    ends = drawn(ceil(n_trials / n_walks) * n_walks).reshape(-1, n_walks, len(sources))
+    means = walks.credits(ends).mean(axis=(0, 1))
+    baseline = walks.explained(walks.starts).mean(axis=0) + means.sum(axis=0)
+    return replace(walks, offsets=np.vstack([-means, baseline]))
+
+
+def _needed_walks(credits: Array, most: int) -> Array:
+    """Enough for `_TOLERANCE`. Of the tried ones, those come first whose errors cancel best (herding)."""
+    n_tried, centred = credits.shape[1], credits - credits.mean(axis=0)
+    values = centred.mean(axis=1, keepdims=True)
+    errors = (centred - values).swapaxes(0, 1).reshape(n_tried, -1)
+    noise = np.square(errors).mean() * n_tried / (n_tried - 1)
+    signal = np.square(values).mean() - noise / n_tried
+    count = min(max(ceil(noise / signal / _TOLERANCE), 1) if signal > 0 else n_tried, most)
+    if count >= n_tried:
+        return np.arange(count)
+    products, chosen = errors @ errors.T, list[int]()
+    for _ in range(count):
+        growth = products.diagonal() + 2 * products[chosen].sum(axis=0)
+        growth[chosen] = np.inf
+        chosen.append(int(growth.argmin()))
+    return np.array(chosen)
+
+
+def importances(outputs: Callable[[Array], Array], rows: Array, sources: Array) -> Array:
     """How far the outputs move when a column's values are shuffled: mean squares, scaled to add up to 1."""
-    n_columns = rows.shape[1]
+    n_columns = int(sources.max()) + 1
     rows = rows[: int(np.clip(_PREDICTIONS // n_columns, 32, 1000))]
     # A node at the row itself would answer to any column at all, so both sides get other rows' values.
-    sides = [np.roll(rows, shift, axis=0) for shift in (1, 2 if len(rows) > 2 else 0)]
+    sides = np.array([np.roll(rows, shift, axis=0) for shift in (1, 2 if len(rows) > 2 else 0)])
     moved = np.zeros(n_columns)
     for columns in np.array_split(np.arange(n_columns), -(-n_columns * len(rows) // 4096)):
-        changed = np.tile(rows, (2, len(columns), 1, 1))
-        for side, others in zip(changed, sides, strict=True):
-            side[np.arange(len(columns)), :, columns] = others[:, columns].T
-        first, second = outputs(changed.reshape(-1, n_columns)).reshape(2, len(columns), -1)
+        changed = np.where((sources == columns[:, None])[:, None], sides[:, None], rows)
+        first, second = outputs(changed.reshape(-1, len(sources))).reshape(2, len(columns), -1)
         moved[columns] = np.square(first - second, dtype=np.float64).mean(axis=1)
     return moved / moved.sum() if moved.sum() > 1e-20 else np.full(n_columns, 1 / n_columns)
 
 
 def partial_dependence(
-    predict: Callable[[Array], Array], rows: Array, column: int, is_category: bool
+    predict: Callable[[Array], Array], rows: Array, is_varied: Array, is_category: bool
 ) -> tuple[Array, Array]:
     """Values of a column, and the mean predictions, of shape (values, outputs), of rows that are given them.
 
-    A category's values are the keys of its commonest levels, with NaN for a missing one.
+    `is_varied` marks the column and those derived from it. A category's values are the keys of its commonest
+    levels, with NaN for a missing one.
     """
-    seen = rows[:, column].astype(np.float64)
-    values, counts = np.unique(seen if is_category else seen[~np.isnan(seen)], return_counts=True)
+    seen = rows[:, is_varied.argmax()].astype(np.float64)
+    values, holders, counts = np.unique(seen, return_index=True, return_counts=True)
     if is_category:
-        values = values[np.argsort(-counts, kind="stable")[:_EFFECT_LEVELS]]
-    elif len(values) > _EFFECT_VALUES:
-        values = np.unique(np.nanquantile(seen, np.linspace(0.01, 0.99, _EFFECT_VALUES), method="nearest"))
-    rows, means = rows[:_EFFECT_ROWS].astype(np.float64), []
-    for value in values:
-        rows[:, column] = value
-        means.append(predict(rows).mean(axis=0, dtype=np.float64))
-    return values, np.array(means)
+        chosen = np.argsort(-counts, kind="stable")[: min(_EFFECT_LEVELS, (counts > 1).sum())]
+    elif len(chosen := np.flatnonzero(~np.isnan(values))) > _EFFECT_VALUES:
+        quantiles = np.nanquantile(seen, np.linspace(0.01, 0.99, _EFFECT_VALUES), method="nearest")
+        chosen = np.flatnonzero(np.isin(values, quantiles))
+    given = (np.where(is_varied, row, rows[:_EFFECT_ROWS]) for row in rows[holders[chosen]])
+    return values[chosen], np.array([predict(some).mean(axis=0, dtype=np.float64) for some in given])

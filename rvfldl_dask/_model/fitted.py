@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import block_rows
+from rvfldl_dask._data.blocks import Block, block_rows
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.sampling import SampleSize, sample_rows
@@ -15,12 +15,16 @@ from rvfldl_dask._data.sources import Source
 from rvfldl_dask._data.split import Split
 from rvfldl_dask._data.text import TextEncoder
 from rvfldl_dask._execution.jobs import Executor
+from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._method import Facts, Method
 from rvfldl_dask._model.drift import DRIFT_LIMIT, SAMPLE_ROWS, Counts, Profile
-from rvfldl_dask._model.explanation import importances
+from rvfldl_dask._model.explanation import Explainer, fit_explainer, importances
+from rvfldl_dask._model.partly_labelled import supervised_part, supervised_state
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._model.validation import Recent, Validation
+from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._stored import Array, plain, stored
+from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.base import Predictor, Scores, Skill, Task
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask.storage._schema import Schema
@@ -28,7 +32,7 @@ from rvfldl_dask.storage._schema import Schema
 if TYPE_CHECKING:
     from rvfldl_dask.storage import Store
 
-_MOST_EXPLAINED = 1000
+_MOST_RANKED = 1000
 
 
 @stored("origin")
@@ -153,14 +157,29 @@ class FittedModel:
     def classes(self) -> Array | None:
         return self.task.classes if isinstance(self.task, Classification) else None
 
+    def _background(self) -> Block | None:
+        """Training rows in random order. In formats 1 and 2, only nodes and kept sums may hold any."""
+        if self.profile.background:
+            return self.profile.background.rows
+        if isinstance(network := supervised_part(self.predictor), TableNetwork):
+            return Block(network.centres, None, np.ones(len(network.centres)))
+        return (self.kept and supervised_state(self.kept().state).sample.rows) or None
+
     @cached_property
     def importances(self) -> Array | None:
         """Each source column's, unless the model holds no training rows or has too many columns."""
-        if self.schema.n_features > _MOST_EXPLAINED:
+        if self.schema.n_features > _MOST_RANKED or (rows := self._background()) is None:
             return None
-        kept = self.kept
-        rows = self.method.examples(self.predictor, kept and (lambda: kept().state))
-        return None if rows is None or not len(rows) else importances(self.predictor.scores, rows)
+        return importances(self.predictor.scores, rows.X, self.source_columns)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """A model that holds no training rows has a scaler, and is explained against its typical row."""
+        if (rows := self._background()) is None:
+            network = supervised_part(self.predictor)
+            assert isinstance(network, Network | MarginModel)
+            rows = Block(network.scaler.typical_row(self.schema.n_features), None, np.ones(1))
+        return fit_explainer(self.task, self.predictor, rows, self.source_columns)
 
     def evaluate(self, source: Source, executor: Executor, lenient: bool = False) -> Scores:
         """Score all rows. If `lenient`, those with labels that the model has never seen are left out."""

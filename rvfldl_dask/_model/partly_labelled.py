@@ -1,7 +1,7 @@
 """Partly labelled rows: train a method on the labelled ones and an anchor graph on all; keep the better."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,7 +72,7 @@ class GraphState:
 State = GraphState | NetworkState
 
 
-def _supervised(state: State) -> NetworkState:
+def supervised_state(state: State) -> NetworkState:
     return state.supervised if isinstance(state, GraphState) else state
 
 
@@ -96,7 +96,7 @@ class PartlyLabelled(Method[State]):
         return replace(plan, model=f"{plan.model}; an anchor graph", task_bytes=max(plan.task_bytes, solving))
 
     def sampling(self, source: Source, state: State | None = None) -> tuple[RowHasher, SampleSize]:
-        return self.inner.sampling(source, None if state is None else _supervised(state))
+        return self.inner.sampling(source, None if state is None else supervised_state(state))
 
     def start(self, training: Training, sampled: SampledRows) -> State:
         state, seed = self.inner.start(training, sampled), sampled.hasher.seed
@@ -121,7 +121,7 @@ class PartlyLabelled(Method[State]):
     def resume(
         self, state: State, training: Training, sampled: SampledRows, keep: float, earlier: Task
     ) -> State:
-        resumed = self.inner.resume(_supervised(state), training, sampled, keep, earlier)
+        resumed = self.inner.resume(supervised_state(state), training, sampled, keep, earlier)
         if not isinstance(state, GraphState):
             return resumed
         moved, sample = training.task.moved_outputs(earlier), state.sample
@@ -132,7 +132,7 @@ class PartlyLabelled(Method[State]):
         )
 
     def learn(self, training: Training, state: State) -> Trained[State]:
-        trained = self.inner.learn(training, _supervised(state))
+        trained = self.inner.learn(training, supervised_state(state))
         if not isinstance(state, GraphState):
             return trained
         source, executor = training.source, training.executor
@@ -147,7 +147,7 @@ class PartlyLabelled(Method[State]):
             return self._better(training, trained, replace(state, sums=state.sums + sums, sample=sample))
 
     def solve_again(self, training: Training, state: State) -> Trained[State]:
-        trained = self.inner.solve_again(training, _supervised(state))
+        trained = self.inner.solve_again(training, supervised_state(state))
         return self._better(training, trained, state) if isinstance(state, GraphState) else trained
 
     def _better(
@@ -186,9 +186,6 @@ class PartlyLabelled(Method[State]):
 
     def takes_unlabelled(self, state: State) -> bool:
         return isinstance(state, GraphState)
-
-    def examples(self, predictor: Predictor, state: Callable[[], State] | None) -> Array | None:
-        return self.inner.examples(supervised_part(predictor), state and (lambda: _supervised(state())))
 
     def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         return self.inner.neighbours(supervised_part(predictor), facts)

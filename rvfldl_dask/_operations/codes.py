@@ -26,7 +26,7 @@ from rvfldl_dask.storage._chunks import default_chunk_rows
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._location import Url
 from rvfldl_dask.storage._output import OutputArray
-from rvfldl_dask.storage._readers import ReadOptions
+from rvfldl_dask.storage._readers import ReadOptions, Table
 from rvfldl_dask.storage._readers.types import Expected
 
 
@@ -135,7 +135,7 @@ class _ErrorColumns:
     def names(self) -> list[str]:
         return ["error"]
 
-    def compute(self, X: Array) -> tuple[list[pa.Array], None]:
+    def compute(self, X: Array, table: Table) -> tuple[list[pa.Array], None]:
         return [pa.array(squared_errors(self.predictor, X) if len(X) else np.zeros(0))], None
 
 

@@ -48,8 +48,8 @@ class ResultColumns(Protocol):
     @property
     def step(self) -> int: ...
 
-    def compute(self, X: Array) -> tuple[list[pa.Array], Counts | None]:
-        """The columns, and the rows' counts in the model's profile."""
+    def compute(self, X: Array, table: Table) -> tuple[list[pa.Array], Counts | None]:
+        """The columns, and the rows' counts in the model's profile. X is the predictor's input."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Encoder:
         """A skipped row keeps its place, so that the output stays in step with the source."""
         n_rows, ids = table.n_rows, table.ids
         X = table_matrix(table.features, self.text) if isinstance(table.features, pa.Table) else table.X
-        results, counts = self.columns.compute(X)
+        results, counts = self.columns.compute(X, table)
         given = [
             ids[name] if ids and name in ids.column_names else pa.nulls(n_rows) for name in self.id_columns
         ]
@@ -109,13 +109,19 @@ def _split(tables: Iterable[Table], step: int) -> Iterator[Table]:
             yield replace(table[start:stop], skipped=moved)
 
 
-def _stored_tables(rows: StoreSlice, named: bool, text: TextEncoder | None) -> Iterator[Table]:
-    """With the derived columns, since a matrix has no texts to derive them from later."""
+def _stored_tables(
+    rows: StoreSlice, named: bool, text: TextEncoder | None, spelled: Sequence[int]
+) -> Iterator[Table]:
+    """With the derived columns, since a matrix has no texts to derive them from later.
+
+    The tables' vocabularies have the levels of the `spelled` columns.
+    """
     start, ids, names = 0, rows.ids(), np.array(rows.names(), object) if named else None
     blocks = (X for X, _ in rows.read())
     for X in [text.extended(np.concatenate(list(blocks)), rows.category_names)] if text else blocks:
         at, start = slice(start, start + len(X)), start + len(X)
-        yield Table(X, names=None if names is None else names[at], ids=ids and ids[at])
+        vocabulary = rows.category_names(np.unique(X[:, spelled])) if spelled else None
+        yield Table(X, names=None if names is None else names[at], ids=ids and ids[at], vocabulary=vocabulary)
 
 
 @dataclass(frozen=True)
@@ -130,14 +136,18 @@ class _Rows:
 
 
 def _open(
-    model: FittedModel, source: Url, options: ReadOptions, part_rows: Callable[[int], list[int]]
+    model: FittedModel,
+    source: Url,
+    options: ReadOptions,
+    part_rows: Callable[[int], list[int]],
+    spelled: Sequence[int],
 ) -> _Rows:
     expected = expected_by(model, "ignored")
     if store := open_store(source, expected):
         model.schema.require(replace(store.schema, feature_names=None))
         named = store.sample_names(0, 0) is not None
         slices = (store.slice(*at) for at in pairwise(part_rows(store.n_samples)) if at[0] < at[1])
-        parts: list[Read] = [partial(_stored_tables, rows, named, model.text) for rows in slices]
+        parts: list[Read] = [partial(_stored_tables, rows, named, model.text, spelled) for rows in slices]
         return _Rows(redact(store.url), parts, [None] * len(parts), store.id_columns, named)
     listing = list_units(source, options, expected)
     readings, parts, files = open_listing(listing, options, expected), [], []
@@ -223,12 +233,15 @@ def _through_driver(rows: _Rows, shared: Persisted, out: Location, executor: Exe
 
 def write_results(
     model: FittedModel, columns: ResultColumns, source: Url, out: Url, executor: Executor,
-    options: ReadOptions, label: str,
+    options: ReadOptions, label: str, spelled: Sequence[int] = (),
 ) -> Scored:  # fmt: skip
-    """Each row has its ID columns, its file if it is an image, and the `columns`. `label` names the work."""
+    """Each row has its ID columns, its file if it is an image, and the `columns`. `label` names the work.
+
+    The `columns` can look up the levels' texts of the `spelled` features.
+    """
     size = PARTITION_ROWS if model.text else _PART_ROWS
     edges = partial(partition_edges, n_features=model.schema.n_features, threads=executor.threads, size=size)
-    rows, place = _open(model, source, options, edges), locate(out)
+    rows, place = _open(model, source, options, edges, spelled), locate(out)
     names = [*rows.id_columns, *["file"] * rows.named, *columns.names]
     file = table_file(place.url, names, len(rows.id_columns))
     shared = Persisted(_Encoder(columns, rows.id_columns, rows.named, file, model.text), "model")

@@ -187,6 +187,7 @@ class PredictSettings(Timing):
     proba: bool = False
     top_k: Count | None = None
     interval_coverage: Annotated[float, Field(gt=0, lt=1)] | None = None
+    explain: Count | None = None
     model_version: bool = False
     format: Literal["csv", "parquet"] = "csv"
     settle: Duration = timedelta(seconds=5)

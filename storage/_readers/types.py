@@ -82,6 +82,7 @@ class Table:
     skipped : the rows that were set aside
     ids : the ID columns as the source gives them, or None
     weights : (n,) array of float64, finite and not negative, or None
+    vocabulary : the texts of its categories' keys, if it is a store's matrix and they are wanted
     """
 
     features: Any
@@ -90,6 +91,7 @@ class Table:
     skipped: tuple[Skipped, ...] = ()
     ids: pa.Table | None = None
     weights: Array | None = None
+    vocabulary: dict[float, str] | None = None
 
     @property
     def n_rows(self) -> int:

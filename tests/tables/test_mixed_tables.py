@@ -59,11 +59,11 @@ def test_importances_are_by_source_column(regressor):
     assert max(shares["dummy"], shares["ticket"]) < 0.01
 
 
-def test_the_plain_network_has_importances_while_it_keeps_rows():
-    shares = RVFLDLRegressor(n_hidden=200, random_state=0).fit(*waves(1000)).feature_importances_
+def test_the_plain_network_has_importances_even_without_its_sums():
+    shares = (
+        RVFLDLRegressor(n_hidden=200, keep_sums=False, random_state=0).fit(*waves(1000)).feature_importances_
+    )
     assert shares[:3].min() > shares[3:].max()
-    forgetful = RVFLDLRegressor(n_hidden=20, keep_sums=False).fit(*waves(200))
-    assert not hasattr(forgetful, "feature_importances_")
 
 
 def test_new_levels_new_gaps_and_far_times_give_ordinary_predictions(regressor):
