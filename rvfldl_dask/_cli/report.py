@@ -10,17 +10,22 @@ from rvfldl_dask._cli.read_flags import read_options
 
 def add_commands(commands: Commands) -> None:
     text = (
-        "Write one self-contained HTML page: the model's scores, its worst mistakes, "
-        "a table's columns or a dictionary's atoms, and how the training went."
+        "Write one self-contained HTML page: the model's scores, also by period and segment, its worst "
+        "mistakes, a table's columns or a dictionary's atoms, and how the training went."
     )
-    add_model_command(
-        commands, "report", _report, "write an HTML page about a model", text, "OUT.html", "STORE"
+    summary = "write an HTML page about a model"
+    parser = add_model_command(commands, "report", _report, summary, text, "OUT.html", "STORE")
+    parser.add_argument(
+        "--incumbent",
+        metavar="COLUMN",
+        help="compare with the model in use, whose predictions, classes or scores this column holds",
     )
 
 
 def _report(args: argparse.Namespace) -> None:
     from rvfldl_dask._model.format import read_model
     from rvfldl_dask._operations.inputs import open_input
+    from rvfldl_dask._report.incumbent import read_incumbent
     from rvfldl_dask._report.page import build_report
     from rvfldl_dask.storage import Registry
     from rvfldl_dask.storage._files import require_new_file
@@ -35,8 +40,10 @@ def _report(args: argparse.Namespace) -> None:
     if kind_of(address) == "registry" and (version := version or Registry(address).current()):
         history = Registry(address).record(version).get("history", [])
     with open_executor(args, source.stores) as executor:
-        page = build_report(
-            model, source, executor, redact(args.model), redact(args.source), options.shape, history
+        incumbent = args.incumbent and read_incumbent(
+            args.incumbent, args.source, options, model, source, executor
         )
+        names = redact(args.model), redact(args.source)
+        page = build_report(model, source, executor, *names, options.shape, history, incumbent)
     out.write(page.encode(errors="backslashreplace"))
     print_written(args.out)

@@ -112,22 +112,51 @@ def effect_curves(axes: Axes, values: Array, outputs: Array, are_shares: bool) -
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-@_chart
-def precision_recall(axes: Axes, curves: Sequence[tuple[Array, Array]]) -> None:
-    for (precision, recall), colour in zip(curves, COLOURS, strict=False):
-        axes.step(np.r_[0, recall], np.r_[precision[0], precision], color=colour)
-    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.03))
+def _in_percent(axes: Axes, x: str, y: str, reach: float = 1.0) -> None:
+    axes.set(xlabel=x, ylabel=y, xlim=(0, 1.02 * reach), ylim=(0, 1.03 * reach))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def roc(axes: Axes, curves: Sequence[tuple[Array, Array]], shares: Array) -> None:
+    """From each class's precisions and recalls, and its share of the rows."""
+    axes.axline((0, 0), (1, 1), color=_GREY, linestyle="--", linewidth=1)
+    for (precision, recall), share, colour in zip(curves, shares, COLOURS, strict=False):
+        false_alarms = recall * (1 / precision - 1) * share / (1 - share)
+        axes.plot(np.r_[0, false_alarms, 1], np.r_[0, recall, 1], color=colour)
+    _in_percent(axes, "false positive rate", "recall")
+
+
+@_chart
+def precision_recall(axes: Axes, curves: Sequence[tuple[Array, Array]], shares: Array) -> None:
+    for (precision, recall), share, colour in zip(curves, shares, COLOURS, strict=False):
+        axes.step(np.r_[0, recall], np.r_[precision[0], precision], color=colour)
+        axes.axhline(share, color=colour, linestyle="--", linewidth=1)
+    _in_percent(axes, "recall", "precision")
+
+
+@_chart
+def lift(axes: Axes, curves: Sequence[tuple[Array, Array]], shares: Array) -> None:
+    """From the likeliest 1% of the rows on, since fewer tell little."""
+    axes.axhline(1, color=_GREY, linestyle="--", linewidth=1)
+    taken = np.linspace(0.01, 1, 100)
+    for (precision, recall), share, colour in zip(curves, shares, COLOURS, strict=False):
+        axes.plot(
+            taken,
+            np.interp(taken, np.r_[0, recall * share / precision], np.r_[0, recall]) / taken,
+            color=colour,
+        )
+    axes.set(xlabel="share of the rows, the likeliest first", ylabel="lift", xlim=(0, 1), ylim=(0, None))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 @_chart
 def calibration(axes: Axes, probabilities: Array, shares: Array) -> None:
     axes.axline((0, 0), (1, 1), color=_GREY, linestyle="--", linewidth=1)
     axes.plot(probabilities, shares, "o-", color=_BLUE, clip_on=False)
-    axes.set(xlabel="mean probability", ylabel="share that is of the class", xlim=(0, 1), ylim=(0, 1))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    reach = min(1.2 * np.r_[probabilities, shares, 0.01].max(), 1)
+    _in_percent(axes, "mean probability", "share that is of the class", reach)
 
 
 @_chart

@@ -74,13 +74,19 @@ def find_mistakes(model: FittedModel, source: Source, executor: Executor) -> lis
     rows = executor.run([tree_sum("merge-mistakes", jobs, fan_in=16)], "Finding mistakes")[0].rows
     if not len(rows):
         return []
-    predicted = task.predictions(model.predictor, rows.X)
-    if classes is None:
-        texts = (
-            [", ".join(f"{value:.6g}" for value in row) for row in own] for own in (rows.labels, predicted)
-        )
-    else:
-        texts = ([label_text(label) for label in own] for own in (classes[rows.labels], predicted))
-    return [
-        Mistake(*own) for own in zip(source.row_names(rows.numbers.tolist()), *texts, rows.X, strict=True)
-    ]
+    assert rows.numbers is not None and rows.labels is not None
+    names, true = (
+        source.row_names(rows.numbers.tolist()),
+        rows.labels if classes is None else classes[rows.labels],
+    )
+    return [*map(Mistake, names, _texts(true), predicted_texts(task, model.predictor, rows.X), rows.X)]
+
+
+def _texts(labels: Array) -> list[str]:
+    if labels.ndim == 1:
+        return [*map(label_text, labels)]
+    return [", ".join(f"{value:.6g}" for value in row) for row in labels]
+
+
+def predicted_texts(task: Classification | Regression, predictor: Predictor, X: Array) -> list[str]:
+    return _texts(task.predictions(predictor, X))

@@ -48,13 +48,16 @@ def probability_charts(scores: ClassificationScores) -> list[Chart]:
     if (curves := scores.curves) is None:
         return []
     legend = list(zip(curves.precision_recall, charts.COLOURS, strict=False))
+    lines = list(curves.precision_recall.values()), curves.shares
     which = "the rarer class" if len(scores.per_class) == 2 else "the rarest classes"
+    text = f"For {which}, at each threshold. A model that ignores the features is dashed."
     return [
+        Chart("ROC curve", text, charts.roc(*lines), legend),
+        Chart("Precision and recall", text, charts.precision_recall(*lines), legend),
         Chart(
-            "Precision and recall",
-            f"For {which}, at each threshold. A model that ignores the features has a precision equal to the "
-            "class's share.",
-            charts.precision_recall(list(curves.precision_recall.values())),
+            "Lift",
+            "How many times its share of all rows the class has among the likeliest ones.",
+            charts.lift(*lines),
             legend,
         ),
         Chart(

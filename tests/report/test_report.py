@@ -4,13 +4,17 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from commands import Commands
+from made_tables import TABLE, daily
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from scipy.stats import ttest_rel
 from sklearn.datasets import load_digits, load_wine
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, log_loss, roc_auc_score
 
-from rvfldl_dask import GEBDDLClassifier, RVFLDictionaryLearning, RVFLDLClassifier
+from rvfldl_dask import GEBDDLClassifier, RVFLDictionaryLearning, RVFLDLClassifier, RVFLDLRegressor
 from rvfldl_dask._cli import main
 from rvfldl_dask._report.examples import guess_image_shape
 from rvfldl_dask.storage import withdraw, write_blocks
@@ -32,7 +36,7 @@ class Page(HTMLParser):
         self.tags.add(tag)
         links = [value for name, value in attributes if name in ("src", "href")]
         self.links += links
-        if tag in ("h3", "summary"):
+        if tag in ("h2", "h3", "summary"):
             self._heading, self._inside = "", "heading"
         elif tag == "img":
             self.images.setdefault(self._heading, []).append(base64.b64decode(links[0].partition(",")[2]))
@@ -43,7 +47,7 @@ class Page(HTMLParser):
             self._inside = "cell"
 
     def handle_endtag(self, tag):
-        if tag in ("h3", "summary", "td", "th"):
+        if tag in ("h2", "h3", "summary", "td", "th"):
             self._inside = None
 
     def handle_data(self, data):
@@ -189,3 +193,106 @@ def test_guessing_the_shape_of_images():
     noise = rng.normal(size=(100, 256))
     for rows in (noise, noise.cumsum(axis=1), np.zeros((3, 64)), noise[:, :3]):
         assert guess_image_shape(rows) is None
+
+
+def claims(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    age, region = rng.uniform(18, 80, n_rows).round(), rng.choice(["<i>north", "south", ""], n_rows)
+    odds = (50 - age) / 10 + 2 * (region == "south") - 2
+    frame = pd.DataFrame({"age": age, "region": region})
+    return frame, np.where(rng.logistic(size=n_rows) < odds, "yes", "no"), odds
+
+
+@pytest.fixture(scope="module")
+def insurer():
+    frame, y, _ = claims(300, 0)
+    return RVFLDLClassifier(**TABLE).fit(frame, pd.Series(y, name="label"))
+
+
+def signed_off(model, frame, capsys, flags="", status=0, source="test.csv"):
+    model.save("model")
+    frame.to_csv("test.csv", index=False)
+    rvfldl = Commands(capsys)
+    if source == "store":
+        rvfldl("ingest test.csv store " + flags)
+    rvfldl(f"report model {source} page.html --incumbent old", status)
+    return rvfldl.err if status else Page(Path("page.html").read_text(encoding="utf-8"))
+
+
+def numbers(cells):
+    return [float(text.strip("%").replace(",", "")) for cell in cells for text in cell.split(" to ")]
+
+
+@pytest.mark.parametrize(("source", "flags"), [("test.csv", ""), ("store", ""), ("store", "--id-column old")])
+def test_a_classifier_beside_the_incumbents_probabilities(insurer, capsys, source, flags):
+    frame, y, odds = claims(600, 1)
+    old, new = 1 / (1 + np.exp(-odds - 3 * np.cos(np.arange(600)))), insurer.predict_proba(frame)[:, 1]
+    page = signed_off(insurer, frame.assign(old=old, label=y), capsys, flags, source=source)
+    _, auc, loss = page.rows["Against the incumbent"]
+    assert_allclose(numbers(auc[1:3]), [roc_auc_score(y, new), roc_auc_score(y, old)], atol=1e-4)
+    assert_allclose(numbers(loss[1:3]), [log_loss(y, new), log_loss(y, old)], atol=1e-4)
+    losses = [-np.log(np.where(y == "yes", chance, 1 - chance)) for chance in (new, old)]
+    assert_allclose(numbers(loss[4:5]), ttest_rel(*losses).confidence_interval(), rtol=1e-3)
+    assert auc[5] == loss[5] == "better"
+    south = (frame["region"] == "south").to_numpy()
+    segments = {row[0]: numbers(row[1:]) for row in page.rows["By region"][1:]}
+    assert set(segments) == {"<i>north", "south", "(missing)"}
+    means = [100 * np.mean(y[south] == "yes"), 100 * new[south].mean()]
+    assert_allclose(segments["south"][:3], [south.sum(), *means], atol=0.051)
+    assert_allclose(segments["south"][3:], [roc_auc_score(y[south], p[south]) for p in (new, old)], atol=1e-3)
+    assert {"ROC curve", "Precision and recall", "Lift", "Calibration"} <= set(page.images)
+    *parts, total = numbers(row[-1] for row in page.rows["A high prediction"][1:])
+    assert_allclose([sum(parts), total], np.log(new / (1 - new)).max(), atol=2e-3)
+    assert "i" not in page.tags
+    assert "n_folds" in page.text
+    assert not any(name in page.text for name in ("svc_C", "patch_size", "sigma2"))
+
+
+def test_the_interval_of_the_auc_is_that_of_a_bootstrap(insurer, capsys):
+    frame, y, odds = claims(400, 1)
+    score, new = (600 - 20 * odds + 40 * np.cos(np.arange(400))).round(), insurer.predict_proba(frame)[:, 1]
+    page = signed_off(insurer, frame.assign(old=score, label=y), capsys)
+    assert "scores for the class no" in page.text
+    _, auc = page.rows["Against the incumbent"]
+    draws = np.random.default_rng(0).integers(400, size=(150, 400))
+    gaps = [
+        roc_auc_score(y[at] == "yes", new[at]) - roc_auc_score(y[at] == "yes", -score[at]) for at in draws
+    ]
+    assert np.ptp(numbers(auc[4:5])) == pytest.approx(2 * 1.96 * np.std(gaps), rel=0.2)
+
+
+def test_the_incumbents_classes_with_gaps_and_rows_without_a_label(insurer, capsys):
+    frame, y, odds = claims(200, 1)
+    frame = frame.assign(old=np.where(odds > 0, "yes", "no"), label=y)
+    frame.loc[:9, "label"], frame.loc[190:, "old"] = None, None
+    _, accuracy = signed_off(insurer, frame, capsys).rows["Against the incumbent"]
+    kept = frame[10:190]
+    expected = [insurer.score(kept[["age", "region"]], y[10:190]), np.mean(kept["old"] == kept["label"])]
+    assert_allclose(numbers(accuracy[1:3]), expected, atol=1e-4)
+    assert accuracy[5] == "not clearly different"
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [({"old": "maybe"}, "'maybe', which is no class"), ({"old": None}, "has no value"), ({}, "'old'")],
+)
+def test_an_incumbents_column_that_cannot_be_read(insurer, capsys, columns, message):
+    frame, y, _ = claims(50, 1)
+    assert message in signed_off(insurer, frame.assign(**columns, label=y), capsys, status=1)
+
+
+def test_a_regressor_by_period_and_beside_the_incumbent(capsys):
+    frame, y = daily(600)
+    model = RVFLDLRegressor(**TABLE, time_column="day").fit(frame[:300], pd.Series(y[:300], name="sales"))
+    frame, y = frame[300:], y[300:]
+    page = signed_off(model, frame.assign(old=y + 9, sales=y), capsys)
+    errors = model.predict(frame) - y
+    periods = page.rows["By period"][1:]
+    assert periods[0][:2] == ["2024-04-10 to 2024-04-19", "30"]
+    rmses = np.sqrt(np.square(errors).reshape(10, 30).mean(axis=1))
+    assert_allclose([numbers(row[4:]) for row in periods], np.c_[rmses, np.full(10, 9)], rtol=1e-3)
+    rmse = page.rows["Against the incumbent"][1]
+    assert_allclose(numbers(rmse[1:3]), [np.sqrt(np.mean(errors**2)), 9], rtol=1e-3)
+    assert "20 blocks" in page.text
+    rvfldl = Commands(capsys)("report model test.csv other.html --incumbent price", 1)
+    assert "has learned the column 'price'" in rvfldl.err
