@@ -19,6 +19,7 @@ from rvfldl_dask._model.drift import Profile
 from rvfldl_dask._model.fitted import FittedModel, Kept, Origin, Record
 from rvfldl_dask._model.spec import FREE_IN_UPDATES, ModelSpec
 from rvfldl_dask._model.splitting import find_split
+from rvfldl_dask._model.text_fitting import fit_text
 from rvfldl_dask._model.validation import Arrival, Recent, first_validation
 from rvfldl_dask._tasks.base import Task
 
@@ -61,6 +62,9 @@ def train(
     method = spec.method(seed, source.schema)
     method.plan(source).concurrency(executor)
     source, sampled, task, split = survey(spec, source, seed, executor, split)
+    if text := fit_text(source, sampled.sample, task, split, spec.params.get("text_columns", "auto")):
+        source = source.with_text(text, True)
+        sampled = first_sample(source.labelled(), *method.sampling(source), executor)
     training = Training.of(source, task, split, executor, checkpoint, start)
     state, n_rows, extremes = method.start(training, sampled), sampled.n_rows, sampled.extremes
     ranges, profile = sampled.ranges, Profile.of(source.schema, sampled, split)
