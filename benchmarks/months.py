@@ -97,7 +97,7 @@ def replay(batches: list[pd.DataFrame], target: str, folder: Path, rng: np.rando
     (folder / "flow.toml").write_text(CONFIG.format(target=target, task=task))
     config, counts = load_config(folder / "flow.toml"), Counter[str]()
     cluster = LazyCluster(config.cluster)
-    cluster.workers = lambda *stores: cluster.here()  # type: ignore[method-assign]
+    cluster.workers = lambda *stores, always=False: cluster.here()  # type: ignore[method-assign]
     for number, rows in enumerate(batches):
         for kind, broken in spoiled(rows, target, rng) if number else ():
             counts.update({f"{kind} tried": 1, kind: is_stopped(broken, config, cluster)})

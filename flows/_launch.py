@@ -19,9 +19,11 @@ from prefect.types.entrypoint import EntrypointType
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._pipeline.config import Config, Timing, load_notify
 from rvfldl_dask._pipeline.notify import Notice, send
-from rvfldl_dask.flows import prediction_flow, training_flow
 from rvfldl_dask.flows._frame import ModelRefused, on_end
-from rvfldl_dask.flows._server import PrefectError, prefect_server
+from rvfldl_dask.flows._local_server import LocalServer, PrefectError
+from rvfldl_dask.flows._prediction import prediction_flow
+from rvfldl_dask.flows._server import prefect_server
+from rvfldl_dask.flows._training import training_flow
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._location import redact
 
@@ -30,12 +32,12 @@ logger = logging.getLogger("rvfldl_dask")
 _RECONNECT_SECONDS = 30
 
 
-def run_once(flow: Flow[..., Any], config: Path, **parameters: Any) -> dict[str, Any]:
+def run_once(flow: Flow[..., Any], config: Path, local: LocalServer, **parameters: Any) -> dict[str, Any]:
     """Return the flow's result, also after a refusal by the gate, or if Prefect could not record its end."""
     ends: list[Any] = []
     watching = on_end.set(ends.append)
     try:
-        with prefect_server():
+        with prefect_server(local):
             try:
                 state = flow(str(config), **parameters, return_state=True)
                 if not ends:  # Prefect ended the run itself, as when it is cancelled
@@ -63,7 +65,7 @@ def serve(config: Config, port: int | None = None) -> None:
     planned, served = deployments(config), False
     while True:
         try:
-            with prefect_server(scheduler=True, port=port):
+            with prefect_server(LocalServer(scheduler=True, port=port)):
                 # One run at a time: a run that comes due during another waits its turn.
                 runner = Runner(limit=1)
                 for deployment in planned:

@@ -49,7 +49,7 @@ def free_port():
 def stages_on_threads(path):
     config = load_config(path)
     cluster = LazyCluster(config.cluster)
-    cluster.workers = lambda *stores: cluster.here()
+    cluster.workers = lambda *stores, always=False: cluster.here()
     return Stages(config, cluster, Scrubber())
 
 

@@ -3,7 +3,10 @@
 import argparse
 import json
 import logging
+import os
 import shlex
+import sys
+from contextlib import closing
 from pathlib import Path
 
 from rvfldl_dask._cli.parsers import Commands
@@ -68,13 +71,21 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _run_once(path: str | Path, as_json: bool, predicts: bool = False, retrain: bool = False) -> int:
-    file = _checked(path, predicts)
+    from rvfldl_dask.flows._local_server import LocalServer
 
-    from rvfldl_dask._pipeline.outcome import describe, describe_predictions
-    from rvfldl_dask.flows import prediction_flow, training_flow
-    from rvfldl_dask.flows._launch import run_once
+    with closing(LocalServer()) as local:
+        if "prefect" not in sys.modules and not os.environ.get("PREFECT_API_URL"):
+            local.start()  # it loads while this process does
+        file = _checked(path, predicts)
 
-    result = run_once(prediction_flow, file) if predicts else run_once(training_flow, file, retrain=retrain)
+        from rvfldl_dask._pipeline.outcome import describe, describe_predictions
+        from rvfldl_dask.flows import prediction_flow, training_flow
+        from rvfldl_dask.flows._launch import run_once
+
+        if predicts:
+            result = run_once(prediction_flow, file, local)
+        else:
+            result = run_once(training_flow, file, local, retrain=retrain)
     if as_json:
         print(json.dumps(result, indent=2))
     elif result["status"] == "skipped":

@@ -1,4 +1,4 @@
-"""A cluster that is started when a stage first needs it, so that a run with nothing to do starts none."""
+"""A cluster that is started when a stage first needs it, so that a run with little to do starts none."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,9 +27,14 @@ class LazyCluster:
         self._stack = ExitStack()
         self._executor: ClusterExecutor | None = None
 
-    def workers(self, *stores: "Store") -> Executor:
-        """The cluster, with workers that can read `stores`."""
+    def workers(self, *stores: "Store", always: bool = False) -> Executor:
+        """The cluster, with workers that can read `stores`, if it runs or an option or `always` asks for it.
+
+        Otherwise this process's threads, which do the same work as the default cluster and start at once.
+        """
         if self._executor is None:
+            if not always and self._options == ClusterOptions():
+                return self.here()
             from rvfldl_dask._execution.connect import open_cluster
 
             self._executor = self._stack.enter_context(open_cluster(self._options, stores, self._progress))

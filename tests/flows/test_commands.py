@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import httpx
 import numpy as np
@@ -75,12 +76,12 @@ def test_a_configured_server_that_is_down_is_a_clear_error(trained, capsys):
 
 
 def test_a_server_that_cannot_be_loaded_is_not_blamed_on_its_database(tmp_path, monkeypatch):
-    from rvfldl_dask.flows._server import PrefectError, local_server
+    from rvfldl_dask.flows._local_server import LocalServer, PrefectError
 
     (tmp_path / "uvicorn.py").write_text("raise TypeError('this version does not suit')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(PrefectError, match="cannot be loaded") as raised, local_server(scheduler=False):
-        pass
+    with pytest.raises(PrefectError, match="cannot be loaded") as raised, closing(LocalServer()) as local:
+        _ = local.url
     assert "PREFECT_HOME" not in str(raised.value)
 
 

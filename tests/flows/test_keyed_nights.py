@@ -46,7 +46,7 @@ class Shop(Project):
 
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
-    monkeypatch.setattr(LazyCluster, "workers", lambda self, *stores: self.here())
+    monkeypatch.setattr(LazyCluster, "workers", lambda self, *stores, always=False: self.here())
     return Shop(tmp_path / "shop")
 
 

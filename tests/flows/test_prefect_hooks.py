@@ -1,4 +1,4 @@
-"""If one of these fails after an upgrade of Prefect, mend the hook that it names in _prefect_hooks.py.
+"""If one of these fails after an upgrade of Prefect, mend the hook that it names in flows/*_hooks.py.
 
 Prefect is imported inside the tests, after the `api` fixture has given it a home.
 """

@@ -49,6 +49,14 @@ def test_a_run_has_a_task_for_each_stage_and_leaves_its_artifacts(project, api):
     assert "dask-dashboard" not in api.artifacts(again), "a run with nothing to do starts no cluster"
 
 
+@pytest.mark.parametrize("keys", [{}, {"dashboard_address": "127.0.0.1:0"}], ids=["default", "asked"])
+def test_an_update_starts_a_cluster_only_if_the_config_asks_for_one(trained, api, keys):
+    trained.set(cluster=keys)
+    trained.arrive("day2", slice(900, 1200))
+    run = trained.run()
+    assert (run.result()["action"], "dask-dashboard" in api.artifacts(run)) == ("update", bool(keys))
+
+
 def test_the_gate_stops_a_worse_model_while_the_current_one_serves(trained, api):
     before = trained.scores()
     trained.set(model={"n_components": 4, "n_hidden": 4})
