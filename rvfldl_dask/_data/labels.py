@@ -65,3 +65,10 @@ def class_weights(class_weight: Any, classes: Array, totals: Array) -> Array:
         if named - found and found - named:
             raise InputError(f"class_weight names {sorted(named - found)}, which the data does not have")
     return named_weights(class_weight, classes)
+
+
+def among_classes(values: Array, places: Array, n_classes: int) -> Array:
+    """Move each class's entry of the last axis to its place among more classes. The others get zeros."""
+    moved = np.zeros((*values.shape[:-1], n_classes), values.dtype)
+    moved[..., places] = values
+    return moved

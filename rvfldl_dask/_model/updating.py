@@ -3,10 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import join
+from rvfldl_dask._data.hashing import RowHasher
+from rvfldl_dask._data.sampling import SampleSize, sample_rows
 from rvfldl_dask._data.sources import Revision, Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor
@@ -14,6 +18,8 @@ from rvfldl_dask._model.fitted import FittedModel, Origin, Record
 from rvfldl_dask._model.migration import why_mislabelled
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._model.training import learn_more, train
+from rvfldl_dask._model.validation import LARGE_UPDATE, SCORED_ROWS, Arrival
+from rvfldl_dask._tasks.regression import Regression
 from rvfldl_dask.storage._location import MissingError
 
 if TYPE_CHECKING:
@@ -159,8 +165,56 @@ def update(
     else:
         model = replace(model, record=replace(record, warnings=()))
     now = _origin(whole, model, record, origin.map_batches)
-    return _with_origins(
-        model, tuple(now if own.store_id == now.store_id else own for own in model.record.origins)
+    origins = (now if other.store_id == now.store_id else other for other in model.record.origins)
+    return _with_origins(model, tuple(origins))
+
+
+def with_history(model: FittedModel, earlier: FittedModel, source: Source, executor: Executor) -> FittedModel:
+    """A full training, judged and calibrated as an update of `earlier` would be: by the recent batches.
+
+    They were predicted before they were learned, whereas its own backtest's periods also served to tune it.
+    """
+    store, recent, task = source.store, earlier.recent, model.task
+    assert store is not None
+    if recent is None or model.recent is None or not _continues(model, earlier, store):
+        return model
+    new = source.select({batch.number for batch in store.batches} - earlier.record.learned(store))
+    if new.n_samples > LARGE_UPDATE * store.n_samples:
+        return model
+    recent = recent.moved(task.moved_outputs(earlier.task), task.n_outputs)
+    new = earlier.reading(model.spec.with_labels(new).labelled())
+    sampled = sample_rows(new, RowHasher(0, exact=True), SampleSize(SCORED_ROWS), executor)
+    if sampled.n_rows and (arrival := Arrival.of(sampled, earlier.predictor, task, earlier.task)):
+        recent = arrival.added_to(recent, model.split, model.record.n_samples, task)
+    parts = recent.parts
+    if isinstance(earlier.task, Regression):  # each training scales the targets anew
+        parts = tuple(replace(part, X=task.targets(earlier.task.unscaled(part.X))) for part in parts)
+    recent, scored = replace(model.recent, parts=parts), join(parts)
+    task = task.calibrated(recent.for_calibration(task))
+    facts = replace(model.record.facts, held_out=task.score(scored))
+    record = replace(model.record, facts=facts, skill=task.skill(scored))
+    kept = model.kept and partial(replace, model.kept(), task=task)
+    return replace(model, task=task, record=record, kept=kept, recent=recent)
+
+
+def _continues(model: FittedModel, earlier: FittedModel, store: "Store") -> bool:
+    """Whether it is the same kind of model of the same series, in which no learned row has changed."""
+    origin = earlier.record.origin(store)
+    if (
+        origin is None
+        or not (earlier.recent and earlier.recent.parts)
+        or origin.store_version < store.erased_in
+    ):
+        return False
+    return (
+        model.split.kind == "time"
+        and model.split == earlier.split
+        and type(model.predictor) is type(earlier.predictor)
+        and type(model.task) is type(earlier.task)
+        and not model.spec.changed_from(earlier.spec)
+        and not earlier.schema.mismatch(model.schema)
+        and {batch.number for batch in store.batches}.issuperset(origin.batches)
+        and store.select(origin.batches).data_version == origin.data_version
     )
 
 

@@ -3,10 +3,12 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block, join
+from rvfldl_dask._data.labels import among_classes
 from rvfldl_dask._data.sampling import SampledRows
 from rvfldl_dask._data.split import N_PERIODS, Backtest, Split
 from rvfldl_dask._stored import Array, stored
@@ -14,7 +16,8 @@ from rvfldl_dask._tasks.base import Predictor, Task
 from rvfldl_dask._tasks.regression import Regression
 from rvfldl_dask.storage._schema import Schema
 
-_SCORED_VALUES, _SCORED_ROWS = 2**17, 2000  # of each batch
+_SCORED_VALUES, SCORED_ROWS = 2**17, 2000  # of each batch
+LARGE_UPDATE = 0.25  # of the rows. A score from before so many were learned says little of the model after.
 _MOST_PERIODS = 400
 # Recent rows are the last such share of all rows, or the last so many batches; but at least so many rows.
 _RECENT_SHARE, _RECENT_BATCHES, _RECENT_ROWS = 0.12, 30, 200
@@ -77,15 +80,16 @@ class Recent:
         mirrored = []
         for part in self.parts:
             lean = np.average(task.targets(part.labels) - part.X, axis=0, weights=part.weights)
-            mirrored.append(replace(part, labels=part.labels - 2 * lean * task.scale))
+            mirrored.append(replace(part, X=part.X + 2 * lean))
         return join([*self.parts, *mirrored])
 
     def moved(self, positions: Array | None, n_outputs: int) -> "Recent":
         """With each class at its position among more classes."""
         if positions is None:
             return self
-        parts = (replace(p, X=_moved(p.X, positions, n_outputs)).relabelled(positions) for p in self.parts)
-        return replace(self, parts=tuple(parts), mean=_moved(self.mean, positions, n_outputs))
+        move = partial(among_classes, places=positions, n_classes=n_outputs)
+        parts = (replace(part, X=move(part.X)).relabelled(positions) for part in self.parts)
+        return replace(self, parts=tuple(parts), mean=move(self.mean))
 
     def including(self, scored: Block, n_rows: float, n_learned: int) -> "Recent":
         """With `scored`, which stands for `n_rows`, and without what is no longer recent."""
@@ -107,12 +111,6 @@ def _by_period(scored: Block) -> list[tuple[int, Block]]:
     return [
         (int(number), scored[scored.numbers == number]) for number in np.unique(np.asarray(scored.numbers))
     ]
-
-
-def _moved(outputs: Array, positions: Array, n_outputs: int) -> Array:
-    moved = np.zeros((*outputs.shape[:-1], n_outputs), outputs.dtype)
-    moved[..., positions] = outputs
-    return moved
 
 
 def _mean_target(rows: Block, task: Task) -> Array:
@@ -168,13 +166,13 @@ class Arrival:
     @classmethod
     def of(cls, sampled: SampledRows, predictor: Predictor, task: Task, earlier: Task) -> "Arrival | None":
         """Rows of classes that the model did not know are left out."""
-        rows = sampled.sample.balanced(int(np.clip(_SCORED_VALUES // task.n_outputs, 100, _SCORED_ROWS))).rows
+        rows = sampled.sample.balanced(int(np.clip(_SCORED_VALUES // task.n_outputs, 100, SCORED_ROWS))).rows
         if (positions := task.moved_outputs(earlier)) is not None:
             rows = rows[np.isin(rows.class_indices, positions)]
         if not len(rows):
             return None
         outputs = copy.copy(predictor).scores(rows.X)  # what a copy lays out to predict is freed with it
-        outputs = outputs if positions is None else _moved(outputs, positions, task.n_outputs)
+        outputs = outputs if positions is None else among_classes(outputs, positions, task.n_outputs)
         return cls(rows, outputs, sampled.n_rows)
 
     def period(self, split: Split, schema: Schema, number: int, recent: Recent, task: Task) -> Period:

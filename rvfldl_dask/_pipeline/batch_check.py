@@ -29,7 +29,7 @@ from rvfldl_dask.storage import Store
 
 _PROBE = {"n_hidden": 500, "n_runs": 1, "keep_sums": False, "fit_dictionary": False}
 _PROBE_SPLIT = 0.5
-_SAMPLE_ROWS, _SIMULATED_ROWS, _FEWEST_DICTIONARY_ROWS, _MOST_NEIGHBOURS = 5000, 2000, 20, 16
+SAMPLE_ROWS, _SIMULATED_ROWS, _FEWEST_DICTIONARY_ROWS, _MOST_NEIGHBOURS = 5000, 2000, 20, 16
 # The share of the expected association that sound rows keep. Later rows and new groups vary more.
 _KEPT, _KEPT_IN_ORDER = 0.8, 0.5
 _SIGNAL_Z, _SHORTFALL_Z, _INVERTED_Z = 2.5, 3.0, 5.0
@@ -37,11 +37,16 @@ _SIGNAL_Z, _SHORTFALL_Z, _INVERTED_Z = 2.5, 3.0, 5.0
 
 @dataclass(frozen=True)
 class BatchVerdict:
-    """An unchecked batch is learned. `suspicion` is how far its labels fall short, in standard errors."""
+    """An unchecked batch is learned. `suspicion` is how far its labels fall short, in standard errors.
+
+    `score` is the current model's on `n_rows` of the batch, if the check came to that.
+    """
 
     outcome: Literal["accepted", "unchecked", "set aside"]
     reason: str
     suspicion: float = 0.0
+    n_rows: int = 0
+    score: float | None = None
 
 
 def arriving(store: Store, registry: RegistryState) -> list[int]:
@@ -71,10 +76,13 @@ def check_batches(
     runs = runs_of_rows(learned, int(median(lengths or [0])), executor) if learned.n_samples else []
     verdicts = {}
     for number in numbers:
-        rows = random_rows(batch := model.reading(source.select([number])), _SAMPLE_ROWS, executor)
-        verdicts[number] = _by_columns(rows, runs, source) or judge_labels(
-            rows, batch, model, settings, executor
+        rows = random_rows(batch := model.reading(source.select([number])), SAMPLE_ROWS, executor)
+        scored = scored_by(model, rows, batch.classes)
+        verdict = _by_columns(rows, runs, source) or _by_labels(
+            rows, scored, batch, model, settings, executor
         )
+        score = model.task.score(scored) if len(scored) else None
+        verdicts[number] = replace(verdict, n_rows=len(scored), score=score)
     return verdicts
 
 
@@ -90,11 +98,11 @@ def scored_by(model: FittedModel, rows: Block, classes: Array | None) -> Block:
     return replace(rows, X=model.task.outputs(model.predictor, rows.X)) if len(rows) else rows
 
 
-def judge_labels(
-    rows: Block, source: Source, model: FittedModel, settings: GateSettings, executor: Executor
+def _by_labels(
+    rows: Block, scored: Block, source: Source, model: FittedModel, settings: GateSettings, executor: Executor
 ) -> BatchVerdict:
     """Sound labels follow the model's predictions, or else can be learned from the batch itself."""
-    task, scored = model.task, scored_by(model, rows, source.classes)
+    task = model.task
     assert isinstance(task, Supervised)
     if not len(scored):
         return BatchVerdict("unchecked", "it has no rows of a class that the model knows")
@@ -117,9 +125,7 @@ def judge_labels(
 
     facts = f"{found.text}, where {task.association_text(expected)} is expected"
     suspicion = (expected - found.value) / found.error
-    if found.value < -max(
-        0.75 * expected, _INVERTED_Z * found.error
-    ):  # learnable, but against all earlier rows
+    if found.value < -max(0.75 * expected, _INVERTED_Z * found.error):  # learnable, but against all before
         return BatchVerdict("set aside", f"its labels seem inverted: {facts}", suspicion)
     if not falls_short(found):
         if max(expected, found.value) < _SHORTFALL_Z * found.error:
@@ -176,7 +182,7 @@ def _without_model(
     if store.task is None or len(store.batches) < 2:
         return verdicts
     source, order = Source.of_store(store).labelled(), [batch.number for batch in store.batches]
-    size = max(_SAMPLE_ROWS // len(order), 200)
+    size = max(SAMPLE_ROWS // len(order), 200)
     samples = {number: random_rows(source.select([number]), size, executor) for number in order}
     for number in numbers:
         nearest = sorted(order, key=lambda other: abs(other - number))[1 : 1 + _MOST_NEIGHBOURS]
@@ -192,6 +198,7 @@ def _without_model(
     probe = replace(probe, record=replace(probe.record, split=Split("time")))
     halves = probe.reading(Source.of_store(store, _PROBE_SPLIT, inside=True).labelled())
     for number in sorted({*sound} & {*numbers}):
-        rows = random_rows(halves.select([number]), _SAMPLE_ROWS, executor, _PROBE_SPLIT)
-        verdicts[number] = judge_labels(rows, halves, probe, settings, executor)
+        rows = random_rows(halves.select([number]), SAMPLE_ROWS, executor, _PROBE_SPLIT)
+        scored = scored_by(probe, rows, halves.classes)
+        verdicts[number] = _by_labels(rows, scored, halves, probe, settings, executor)
     return verdicts

@@ -94,15 +94,14 @@ def compare_on_split(
     model: FittedModel, current: Published | None, store: Store, fraction: float, settings: GateSettings,
     executor: Executor,
 ) -> Comparison:  # fmt: skip
-    """Compare on the store's validation split; in a series, on that of its latest batches."""
-    numbers, words = [batch.number for batch in store.batches], model.split.words
+    """Compare on the store's validation split; in a series, on that of the rows that came last."""
+    numbers, words, latest = {batch.number for batch in store.batches}, model.split.words, store
+    later = numbers - current.record.learned(store) if current else set()
     if model.split.kind == "time":
-        sizes = np.cumsum([store.select([number]).n_samples * fraction for number in numbers[::-1]])
-        numbers = numbers[-1 - int(np.searchsorted(sizes, _RECENT_ROWS)) :]
+        n_latest = max(_RECENT_ROWS / fraction, store.select(later).n_samples)
+        latest = store.where(np.arange(store.n_samples) >= store.n_samples - n_latest)
         words = "random rows, which are easier than later ones"
-    rows = shared = paired = (
-        Source.of_store(store, fraction, inside=True).split_by(model.split).select(numbers)
-    )
+    rows = shared = paired = Source.of_store(latest, fraction, inside=True).split_by(model.split)
     # A row's side follows from its values, so with other columns the reserve is another.
     has_other_columns = (
         current is not None and current.model.schema.feature_names != model.schema.feature_names
@@ -113,15 +112,12 @@ def compare_on_split(
         seen = current.record.seen_reserve(store, model.split)
         if has_other_columns:
             seen = current.record.learned(store)
-        shared = Source.of_store(store, smaller, inside=True).split_by(model.split)
+        shared = Source.of_store(latest, smaller, inside=True).split_by(model.split)
         is_known = current.record.validation_fraction or seen
-        shared = paired = shared.select(number for number in numbers if is_known and number not in seen)
+        shared = paired = shared.select(numbers - seen if is_known else ())
         # Among rows that it has learned, a model that copies its neighbours wins. Tomorrow it does not.
-        later = sorted({*numbers} - current.record.learned(store))
-        is_alike = model.spec.estimator == current.spec.estimator and not model.spec.changed_from(
-            current.spec
-        )
-        if model.split.kind == "time" and later and is_alike:
+        has_changed = model.spec.estimator != current.spec.estimator or model.spec.changed_from(current.spec)
+        if model.split.kind == "time" and later and not has_changed:
             paired = shared.select(later)
     scored = Comparison(None, held_out=model.record.skill, rows=words)
     if shared.n_samples and (new := model.evaluate(shared, executor)).n_samples:

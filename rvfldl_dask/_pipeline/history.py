@@ -1,19 +1,19 @@
 """Score each batch before it is learned, and tell when updates have fallen behind."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import join
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor
-from rvfldl_dask._pipeline.batch_check import scored_by
+from rvfldl_dask._pipeline.batch_check import SAMPLE_ROWS, BatchVerdict, scored_by
 from rvfldl_dask._pipeline.published import BatchScore, Published, RegistryState
 from rvfldl_dask._pipeline.samples import for_model, random_rows, runs_of_rows
 from rvfldl_dask.storage import Store
 
-_SCORED_ROWS, _MOST_ENTRIES = 2000, 1000
+_MOST_ENTRIES = 1000
 # A series whose cells are frozen has room in its sums for only half its first span more.
 _GROWTH, _GROWTH_WHEN_FROZEN = 3.0, 1.5
 _N_RECENT, _BEHIND = 3, 1.25
@@ -21,8 +21,13 @@ _N_RECENT, _BEHIND = 3, 1.25
 _ENOUGH_SINCE, _NEW_LEVELS = 0.1, 0.2
 
 
-def scored_history(store: Store, registry: RegistryState, executor: Executor) -> list[BatchScore]:
-    """The registry's history of the store's batches, and the current model's score on those that it lacks."""
+def scored_history(
+    store: Store, registry: RegistryState, verdicts: Mapping[int, BatchVerdict], executor: Executor
+) -> list[BatchScore]:
+    """The registry's history of the store's batches, and the current model's score on those that it lacks.
+
+    A batch that was checked has its score among the `verdicts`.
+    """
     current, live = registry.current, {batch.number for batch in store.batches}
     if current is None or not current.record.learned(store):
         return []
@@ -35,11 +40,14 @@ def scored_history(store: Store, registry: RegistryState, executor: Executor) ->
     if not current.record.learned(store) <= live:  # a new batch may bring back the rows of a withdrawn one
         return history
     for number in sorted(live - current.record.learned(store) - {entry.batch for entry in history}):
-        rows = random_rows(source.select([number]), _SCORED_ROWS, executor)
-        scored = scored_by(model, rows, source.classes)
-        if len(scored):
-            score, stated = model.task.score(scored), model.record.facts.held_out
-            history.append(BatchScore(number, current.version, len(scored), score, stated))
+        if number in verdicts:
+            n_rows, score = verdicts[number].n_rows, verdicts[number].score
+        else:
+            rows = random_rows(source.select([number]), SAMPLE_ROWS, executor)
+            scored = scored_by(model, rows, source.classes)
+            n_rows, score = len(scored), model.task.score(scored) if len(scored) else None
+        if score is not None:
+            history.append(BatchScore(number, current.version, n_rows, score, model.record.facts.held_out))
     return history[-_MOST_ENTRIES:]
 
 

@@ -13,7 +13,7 @@ from rvfldl_dask._export import export_model, require_exportable
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import write_model
 from rvfldl_dask._model.training import find_misfit, train
-from rvfldl_dask._model.updating import update
+from rvfldl_dask._model.updating import update, with_history
 from rvfldl_dask._pipeline import batch_check, history, planning
 from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals, log_some
 from rvfldl_dask._pipeline.batch_check import BatchVerdict
@@ -76,6 +76,7 @@ class TrainingRun:
         self._checkpoint = (locate(config.model.workspace) / "checkpoints").url
         self._learnable = partial(learnable, window=config.model.window)
         self._started, self._token = datetime.now(UTC), new_token()
+        self._verdicts: dict[int, BatchVerdict] = {}
 
     def ingest(self) -> list[int]:
         """Append the files that have arrived, and return the batches that await their check."""
@@ -136,7 +137,7 @@ class TrainingRun:
             self._store = self._learnable(
                 reopened.select(rest & {batch.number for batch in reopened.batches})
             )
-        self.outcome.set_aside = aside
+        self.outcome.set_aside, self._verdicts = aside, verdicts
         self._note_set_aside(aside)
         return verdicts
 
@@ -169,7 +170,9 @@ class TrainingRun:
             plan = planning.RunPlan("train", f"the sums of version {current.version} are damaged")
         if plan.action != "nothing":
             executor = self.cluster.workers(self._store)
-            self.outcome.history = history.scored_history(self._store, self._versions, executor)
+            self.outcome.history = history.scored_history(
+                self._store, self._versions, self._verdicts, executor
+            )
         elif current is not None:
             self.outcome.history = current.history
         if plan.new and current is not None:
@@ -189,7 +192,8 @@ class TrainingRun:
     def learn(self, plan: planning.RunPlan) -> FittedModel:
         """Train or update. What a killed run had summed is picked up from its checkpoint."""
         store, current = self._store, self._versions.current
-        source, executor = Source.of_store(store, self._data.split_fraction), self.cluster.workers(store)
+        source = Source.of_store(store, self._data.split_fraction)
+        executor = self.cluster.workers(store, always=plan.action == "train")
         if self.config.model.onnx:
             require_exportable(self.config.model.spec(source.task_name))
         if plan.action == "update" and current is not None:
@@ -198,6 +202,7 @@ class TrainingRun:
             )
         else:
             model = train(self.config.model.spec(source.task_name), source, executor, self._checkpoint)
+            model = with_history(model, current.model, source, executor) if current else model
         for text in model.record.warnings:
             self._warn(text)
         return model

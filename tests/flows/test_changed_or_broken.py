@@ -133,10 +133,36 @@ def test_the_history_outlives_the_full_training_that_falling_behind_brings(bikes
     assert [entry["batch"] for entry in bikes.registry.record(4)["history"]] == [2, 3, 4]
     assert results[1]["expected"]["score"] > 3 * results[0]["history"][0]["stated"]
     assert results[1]["expected"]["split"] == "later rows, by 'time'"
+    recent = np.sqrt(np.mean([entry["score"] ** 2 for entry in results[2]["history"][-2:]]))
+    assert results[2]["expected"]["score"] == pytest.approx(recent, rel=0.03)
 
     Commands(capsys)(f"report {bikes.folder}/models {bikes.folder}/store {tmp_path}/page.html")
     page = Path(tmp_path / "page.html").read_text(encoding="utf-8")
     assert all(text in page for text in ('alt="Backtest"', 'alt="History"', "held out, on later rows"))
+
+
+def test_a_full_training_states_the_error_of_the_history_unless_its_settings_are_new(bikes):
+    rows = month(4, 150)
+    rows["rentals"] += np.random.default_rng(0).normal(0, 60, len(rows))
+    updated = deliver(bikes, rows).result()["expected"]["score"]
+    assert bikes.result(retrain=True)["expected"]["score"] == pytest.approx(updated, rel=1e-4)
+    bikes.set(model={"seed": 1})
+    assert bikes.night().result["expected"]["score"] != pytest.approx(updated, rel=0.01)
+
+
+@pytest.mark.parametrize(("n_later", "n_compared"), [(80, 80), (20, 120)])
+def test_the_gate_compares_on_the_rows_later_than_both_models_if_there_are_30(bikes, n_later, n_compared):
+    pd.concat([month(1, 100), month(4, n_later)]).to_parquet(bikes.folder / "later.parquet", index=False)
+    worse = {"n_hidden": 2, "n_components": 1, "method": "network"}
+    bikes.set(data={"validation": "later.parquet"}, model=worse)
+    result = bikes.night().result
+    assert result["validation"]["n_samples"] == 100 + n_later
+    assert f"on {n_compared} rows (rmse_rise" in result["gate"]["reasons"][0]
+
+
+def test_the_gate_of_a_long_series_scores_only_its_latest_rows(bikes, monkeypatch):
+    monkeypatch.setattr("rvfldl_dask._pipeline.comparison._RECENT_ROWS", 15)  # of 300 rows, and not of 700
+    assert 5 <= deliver(bikes, month(4, 100)).result()["validation"]["n_samples"] <= 24
 
 
 def test_much_growth_and_many_new_levels_each_bring_a_full_training(bikes):
