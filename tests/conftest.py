@@ -14,7 +14,7 @@ os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL", "500
 import forks  # noqa: F401  (so that nannies fork their workers)
 import pytest
 from distributed import Client
-from flow_projects import Api, free_port
+from flow_projects import Api
 from hypothesis import settings
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -22,6 +22,9 @@ from sklearn.model_selection import train_test_split
 from rvfldl_dask._execution import placement
 
 placement.SLOW_SECONDS = 600  # a busy machine must not move the jobs of tests that count what travels
+
+TOGETHER = ("image", "sparse_codes", "storage")
+LONGEST = ("prefect", "storage", "image", "docs", "flows", "cluster", "core", "tasks", "tables", "export")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -68,11 +71,13 @@ def prefect_env(tmp_path_factory):
 @pytest.fixture(scope="session")
 def api():
     """A real Prefect server on loopback, to which flows in this process report."""
-    from rvfldl_dask.flows._server import prefect_server  # isort: skip  (turns telemetry off first)
-    from prefect.settings import get_current_settings
+    from rvfldl_dask.flows._local_server import LocalServer
 
-    with prefect_server(port=free_port()):
-        yield Api(get_current_settings().api.url)
+    (local := LocalServer()).start()
+    from rvfldl_dask.flows._server import prefect_server
+
+    with prefect_server(local):
+        yield Api(local.url)
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +86,24 @@ def workers():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
     with Client(n_workers=2, threads_per_worker=1, **options) as client:
         yield client
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a file's tests in one process, which then builds its fixtures once, and start the longest first.
+
+    A folder in `TOGETHER` shares more: compiled kernels, or a server.
+    """
+
+    def rank(item):
+        group = item.get_closest_marker("xdist_group").args[0]
+        return next((at for at, start in enumerate(LONGEST) if group.startswith(start)), len(LONGEST))
+
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            file = item.nodeid.partition("::")[0].removeprefix("tests/")
+            item.add_marker(pytest.mark.xdist_group(next(filter(file.startswith, TOGETHER), file)))
+    items.sort(key=rank)
 
 
 def pytest_collection_finish():

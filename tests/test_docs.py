@@ -54,8 +54,8 @@ def name(page):
 def example(page):
     """Pages that run a flow share the Prefect server. tests/flows/test_commands.py has the embedded one."""
     uses_prefect = bool(re.search(r"rvfldl (run|demo)|_flow\(", program(page)))
-    marks = [pytest.mark.xdist_group("prefect")] * uses_prefect
-    return pytest.param(page, uses_prefect, marks=marks, id=name(page))
+    group = pytest.mark.xdist_group("prefect" if uses_prefect else f"docs-{page.stem}")
+    return pytest.param(page, uses_prefect, marks=group, id=name(page))
 
 
 @pytest.mark.parametrize(("page", "uses_prefect"), [example(page) for page in PAGES if program(page)])

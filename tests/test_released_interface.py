@@ -21,7 +21,7 @@ import tomli_w
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "released_interface.json").read_text())
-pytestmark = pytest.mark.xdist_group("released-interface")
+pytestmark = pytest.mark.xdist_group("prefect")  # whose process has imported it
 
 
 def main(arguments):
