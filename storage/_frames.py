@@ -26,7 +26,8 @@ def _from_pandas(column: Any) -> pa.Array:
         return pa.DictionaryArray.from_arrays(codes, list(map(str, column.dtype.categories)), codes < 0)
     if not dtype.startswith("interval"):
         with suppress(pa.ArrowException, OverflowError):
-            return whole(pa.array(column, from_pandas=True))
+            # Arrow is slow to inspect a series, but `values` would lose a time's zone.
+            return whole(pa.array(column if column.dtype.kind == "M" else column.values, from_pandas=True))
     # Objects of several types, such as 7 and "7b", or a Decimal and a float.
     types = set(map(type, column.dropna()))
     if types != {int} and all(issubclass(of, numbers.Real | Decimal) for of in types):

@@ -24,8 +24,9 @@ _RESPELLINGS = (
 def mix(values: Array, salt: int = 0) -> Array:
     """Scramble uint64 values with the SplitMix64 finaliser; each salt gives an unrelated result."""
     z = values + np.uint64((salt + 1) * _GOLDEN % 2**64)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z ^= z >> np.uint64(shift)
+        z *= np.uint64(factor)
     return z ^ (z >> np.uint64(31))
 
 
@@ -48,8 +49,8 @@ def row_hashes(X: Array, exact: bool = False) -> Array:
             if X.dtype.kind == "f":
                 np.copyto(values, np.nan, where=values != values)  # and all gaps get one bit pattern
             words = values.view(np.uint32)
-            out[start : start + step] = words.astype(np.uint64) @ _multipliers(words.shape[1])
-    return mix(out)
+            out[start : start + step] = mix(words.astype(np.uint64) @ _multipliers(words.shape[1]))
+    return out
 
 
 def id_texts(column: "pa.ChunkedArray") -> "pa.Array":

@@ -16,7 +16,7 @@ from rvfldl_dask.storage._chunks import as_bytes, read_chunk, write_chunk
 from rvfldl_dask.storage._documents import digest
 from rvfldl_dask.storage._hashes import mix, row_hashes
 from rvfldl_dask.storage._location import DamagedError, Location, MissingError
-from rvfldl_dask.storage._manifest import Batch
+from rvfldl_dask.storage._manifest import Batch, common_dtype
 from rvfldl_dask.storage._masks import Rows, class_codes
 from rvfldl_dask.storage._schema import Schema
 from rvfldl_dask.storage._segments import SEGMENTS, Array, to_arrow
@@ -42,10 +42,19 @@ def label_values(rows: StoreSlice) -> Array:
     return np.concatenate([labels if labels.ndim == 2 else codes[labels] for labels in rows.labels()])
 
 
+def _packed(X: Array) -> Array:
+    """Narrow integers, such as pixels, four bytes to a number, so that fewer are hashed."""
+    if X.dtype.kind == "f" or X.itemsize >= 4:
+        return X
+    return np.pad(X, [(0, 0), (0, -X.shape[1] % 4)]).view("<u4")
+
+
 def content_hashes(rows: StoreSlice, schema: Schema) -> Array:
     """A hash of each row's features, weight, and IDs other than its key."""
-    features = [row_hashes(X, exact=True) for X, _ in replace(rows, labelled=False).read()]
-    hashes = np.concatenate(features) + mix(rows.weights().view(np.uint64))
+    features = [row_hashes(_packed(X), exact=True) for X, _ in replace(rows, labelled=False).read()]
+    hashes = np.concatenate(features)
+    if schema.weight_column:  # a weight of 1 adds nothing, as for rows that were stored before it was named
+        hashes += mix(rows.weights().view(np.uint64)) - mix(np.ones(1).view(np.uint64))
     for name in set(schema.id_columns) - set(schema.key_columns):
         hashes += rows.id_hashes([name]) * np.uint64(xxhash.xxh3_64_intdigest(name.encode()) | 1)
     return hashes
@@ -53,7 +62,7 @@ def content_hashes(rows: StoreSlice, schema: Schema) -> Array:
 
 def _index_file(schema: Schema, rows: StoreSlice) -> Location:
     (part,) = rows.ranges
-    subject = digest(schema.key_columns or [part.columns, sorted(schema.id_columns)])[:8]
+    subject = digest(schema.key_columns or [part.columns, sorted(schema.id_columns), rows.dtype.str])[:8]
     return rows.place / SEGMENTS / f"{part.segment.path}.{subject}.index"
 
 
@@ -64,7 +73,7 @@ def _segment_index(schema: Schema, rows: StoreSlice) -> tuple[Array, bool]:
     if schema.key_columns:
         return rows.id_hashes(schema.key_columns), False
     labels = row_hashes(label_values(rows), exact=True) if rows.labelled else 0
-    return mix(content_hashes(rows, schema)) + labels, False
+    return np.uint64(3) * content_hashes(rows, schema) + labels, False  # so that the two cannot be swapped
 
 
 class Index:
@@ -77,10 +86,11 @@ class Index:
         self.store, self._run = store, run
         self._unsaved: list[tuple[Location, Array]] = []
 
-    def read(self, schema: Schema, batches: Iterable[Batch]) -> Array:
+    def read(self, schema: Schema, batches: Sequence[Batch]) -> Array:
         """A uint64 for each stored row of the batches, in order."""
         slices = (StoreSlice.of(self.store, schema, Rows(batch)) for batch in batches)
-        segments = [replace(rows, ranges=(part,)) for rows in slices for part in rows.ranges]
+        dtype = common_dtype(batches)
+        segments = [replace(rows, ranges=(part,), dtype=dtype) for rows in slices for part in rows.ranges]
         found = list(self._run(partial(_segment_index, schema), segments))
         pairs = zip(segments, found, strict=True)
         self._unsaved = [(_index_file(schema, rows), hashes) for rows, (hashes, saved) in pairs if not saved]

@@ -141,7 +141,8 @@ class _StoredRows:
 
     def by_values(self, places: Array, n_known: int) -> Mask:
         """As `by_key`, without a key. Batches after the first `n_known` are judged here, once and for all."""
-        places = places[among(self.keys[places], repeated(self.keys[places]))]
+        keys = self.keys if len(places) == len(self.keys) else self.keys[places]
+        places = places[among(keys, repeated(keys))]
         patterns = np.unique(self.keys[places], return_inverse=True)[1]
         current, copies = np.zeros(len(places), np.int64), np.zeros(len(places), bool)
         cuts, chance = places.searchsorted(self.edges), None

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._documents import FORMATS, Document, damaged, decode, encode
 from rvfldl_dask.storage._kinds import store_history
@@ -130,6 +132,11 @@ class Batch:
 
 
 _BATCH_FIELDS = fields(Batch)
+
+
+def common_dtype(batches: Iterable[Batch]) -> np.dtype:
+    """One that holds the values of all these batches, and a gap where one lacks a column."""
+    return np.result_type(bool, *{"<f8" if -1 in (batch.columns or ()) else batch.dtype for batch in batches})
 
 
 @dataclass(frozen=True)

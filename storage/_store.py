@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._kinds import split_version, wrong_kind
 from rvfldl_dask.storage._labels import label_text, typed_labels
 from rvfldl_dask.storage._location import DamagedError, Location, MissingError, Url
-from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory
+from rvfldl_dask.storage._manifest import Batch, Manifest, ManifestHistory, common_dtype
 from rvfldl_dask.storage._masks import WAITING, Rows, read_masks
 from rvfldl_dask.storage._reshaping import with_features
 from rvfldl_dask.storage._schema import Schema
@@ -92,11 +92,8 @@ class Store:
         self._offsets = [0, *accumulate(map(len, self._rows))]
         self.n_samples = self._offsets[-1]
         holders = [rows.batch for rows in self._rows]
-        lacks_columns = any(-1 in (batch.columns or ()) for batch in holders)
-        self.has_gaps = lacks_columns or any(batch.n_gaps for batch in holders)
-        dtypes = {batch.dtype for batch in holders or manifest.batches}
-        dtypes = {"<f8"} if self.column_kinds or lacks_columns else dtypes
-        self.dtype: np.dtype[Any] = reduce(np.promote_types, map(np.dtype, sorted(dtypes)))
+        self.has_gaps = any(batch.n_gaps or -1 in (batch.columns or ()) for batch in holders)
+        self.dtype = np.dtype(np.float64) if self.column_kinds else common_dtype(holders or manifest.batches)
 
     @classmethod
     def open(cls, url: Url, version: int | None = None) -> "Store":

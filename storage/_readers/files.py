@@ -28,11 +28,12 @@ def is_remote(url: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """An address as messages give it: without credentials, and short if it is below the current folder."""
+    """An address for messages: in valid Unicode, without credentials, and short if below this folder."""
     if is_remote(url):
         return redact(url)
     path, here = Path(url), Path.cwd()
-    return str(path.relative_to(here)) if path != here and path.is_relative_to(here) else url
+    short = str(path.relative_to(here)) if path != here and path.is_relative_to(here) else url
+    return short.encode(errors="backslashreplace").decode()
 
 
 def is_zarr(url: str) -> bool:

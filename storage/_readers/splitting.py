@@ -5,6 +5,8 @@ import io
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from rvfldl_dask.storage._columns.values import PADDING
 from rvfldl_dask.storage._limits import MAX_LINE_BYTES, check_columns
 
@@ -33,7 +35,9 @@ def tidy(data: bytes, delimiter: str) -> bytes:
         return re.sub(
             rb'(?m)("[^"\n]*")|^[ \t]+|[ \t\r]+$|([ \t]+)', lambda at: at[1] or b" " * bool(at[2]), data
         )
-    if mark + b' "' in data or b'  "' in data or b'\n "' in data or data.startswith(b' "'):
+    codes = np.frombuffer(data, np.uint8)  # `in` takes several times as long where quotes are common
+    is_spaced = ((codes[:-1] == ord(" ")) & (codes[1:] == ord('"'))).any()
+    if is_spaced and (data.startswith(b' "') or any(lead + b' "' in data for lead in (mark, b" ", b"\n"))):
         return re.sub(rb'(?m)(^|%s) *("(?:[^"]|"")*+")' % re.escape(mark), rb"\1\2", data)
     return data
 

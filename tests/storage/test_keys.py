@@ -188,6 +188,18 @@ def test_without_a_key_a_row_that_is_sent_again_counts_once():
     assert ingest("window.parquet", "store", append=True, again=True).added[0].counts.repeated == 0
 
 
+@pytest.mark.parametrize("later", ["u1", "i2", "f4"])
+def test_pixels_that_are_sent_again_count_once_in_any_dtype(later):
+    X, y = np.random.default_rng(0).integers(256, size=(90, 13)), np.arange(90) % 3
+    X[85], y[85] = X[0] + (np.arange(13) == 12), y[0]  # no copy, though only its last pixel differs
+    for number, (rows, dtype) in enumerate(
+        [(slice(40), "u1"), (slice(30, 60), "u1"), (slice(35, 90), later)]
+    ):
+        np.savez(f"{number}.npz", X=X[rows].astype(dtype), y=y[rows])
+        ingest(f"{number}.npz", "store", append=True)
+    np.testing.assert_array_equal(contents("store")[0], X.astype(later))
+
+
 @pytest.mark.parametrize("kind", ["switches", "products"])
 def test_rows_that_repeat_by_chance_all_count(kind):
     rng = np.random.default_rng(0)
