@@ -12,10 +12,12 @@ from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._export.graph import Graph, Tensor, join
 from rvfldl_dask._export.inputs import Inputs
+from rvfldl_dask._tables.categories import Levels
 from rvfldl_dask._tables.cells import Cells
 from rvfldl_dask._tables.code import CALENDAR, TableCode
 from rvfldl_dask._tables.growth import Clock, Growth
 from rvfldl_dask._tables.kernel import MOST_DECAY, Metric, PreciseNodes
+from rvfldl_dask._tables.link import KNEE, Link
 from rvfldl_dask._tables.network import TableNetwork, TableRun
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
 
@@ -83,11 +85,35 @@ def table_scores(network: TableNetwork, inputs: Inputs) -> Tensor:
         placed = codes.like(shared.centres).astype(_distances_dtype(network, number, [None]))
         nodes = _Nodes.at(placed, weights, shared.metric)
         out = out + nodes.outputs(_embedded(shared.metric, codes))
-        local = _cell_nodes(inputs.graph, network, number, centres, expanded if at_load else None)
-        out = _add_cells(out, codes, run, local)
+        if run.member.has_cells:
+            local = _cell_nodes(inputs.graph, network, number, centres, expanded if at_load else None)
+            out = _add_cells(out, codes, run, local)
+    if code.monotone is not None:
+        out = out.astype(np.float32)
+    if network.link is not None:
+        out = _unlinked(network.link, codes, out.astype(np.float64))
     if network.knee is None:
         return out
     return (out.astype(np.float64) / network.knee).arcsinh() / np.arcsinh(1 / network.knee)
+
+
+def _unlinked(link: Link, codes: Tensor, working: Tensor) -> Tensor:
+    """As `Link.outputs`."""
+
+    def inverse(eta: Tensor) -> Tensor:
+        return eta.op("Exp") if link.name == "log" else eta.like(1) / ((eta * -1).op("Exp") + 1)
+
+    if link.is_curved:
+        eta = working @ (link.direction[:, None] / (link.direction @ link.direction))
+        return inverse(eta.minimum(link.ceiling)) * link.direction + link.offset
+    eta = ((codes @ link.weights[:, None]).astype(np.float64) + link.intercept).clip(link.low, link.high)
+    mean = inverse(eta)
+    means, slopes = mean * link.direction + link.offset, mean if link.name == "log" else mean - mean * mean
+    natural = means + slopes * (working - eta * link.direction)
+    if link.zero is None:
+        return natural
+    above, knee = natural - link.zero, (means - link.zero) * KNEE + 1e-12
+    return (above - knee).maximum(0) + knee * (above / knee - 1).clip(-300, 0).op("Exp") + link.zero
 
 
 def _times(clock: Clock, inputs: Inputs) -> Tensor:
@@ -103,6 +129,19 @@ def _growth(growth: Growth, inputs: Inputs, dtype: str) -> Iterator[Tensor]:
     for column, key in zip(growth.columns.tolist(), growth.keys[~np.isnan(growth.keys), None], strict=False):
         level = inputs.level(column, key, pack_texts(lambda keys: {key: texts[key] for key in keys}, [key]))
         yield level.reshape(-1, 1).equals(0).astype(dtype) * INDICATOR_HEIGHT
+
+
+def _combination(joint: Levels, code: TableCode, inputs: Inputs) -> Tensor:
+    """As `Levels.target_means`. A level's number has a digit for each of its columns."""
+    assert joint.parts is not None
+    number, known = inputs.graph.constant(0, np.int64), np.zeros(len(joint.parts), np.int64)
+    for column, part in zip((joint.column, *joint.others), joint.parts.T, strict=True):
+        keys, places = np.unique(part, return_inverse=True)
+        number = number * (len(keys) + 1) + inputs.level(column, keys, code.texts)
+        known = known * (len(keys) + 1) + places
+    listed = {"keys_int64s": [*known.tolist(), -1], "values_int64s": [*range(len(known) + 1)]}
+    level = number.op("LabelEncoder", domain="ai.onnx.ml", default_int64=len(known), **listed)
+    return inputs.graph.constant(np.pad(joint.means[-1], ((0, 1), (0, 0))), np.float64).take(level)
 
 
 def _rows(code: TableCode, inputs: Inputs, dtype: str) -> _ShortCodes:
@@ -121,6 +160,10 @@ def _rows(code: TableCode, inputs: Inputs, dtype: str) -> _ShortCodes:
             parts.append(
                 graph.constant(np.pad(own.means[-1], ((len(own.common), 1), (0, 0))), np.float64).take(level)
             )
+    if found := [_combination(joint, code, inputs) for joint in variables.combinations]:
+        parts.append(sum((means.slice(0, 1) for means in found[1:]), found[0].slice(0, 1)))
+        pairs = zip(found, variables.combinations, strict=True)
+        parts += [means.slice(1, joint.n_means) for means, joint in pairs if joint.n_means > 1]
     marked = join(marks) if sum(_flag_counts(code)) else None
     if not parts:
         return _ShortCodes(None, marked, None)

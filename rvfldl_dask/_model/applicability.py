@@ -74,6 +74,8 @@ def plain_parameters(params: Params) -> list[str]:
 def wanted_method(params: Params) -> str:
     """One of "table" and "network"; or "auto" where the parameters leave it to the data."""
     wanted = params.get("method", "network")
+    if wanted == "auto" and params.get("monotonic_cst") is not None:
+        return "table"
     if wanted == "auto" and (plain_parameters(params) or params.get("image_shape") is not None):
         return "network"
     return wanted
@@ -84,7 +86,9 @@ def _refused(params: Params) -> list[str]:
 
 
 def require_applicable(params: Params) -> None:
-    """Refuse a parameter of the plain network, unless that is the method."""
+    """Refuse a parameter of the plain network, unless that is the method; and likewise for the table's."""
+    if params.get("monotonic_cst") is not None and wanted_method(params) == "network":
+        raise InputError("the plain network has no monotonic_cst; leave it unset, or use method='table'")
     for name in _refused(params):
         need = idle_parameters(params).get(name)
         raise InputError(

@@ -29,6 +29,14 @@ def _is(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
+def _are_signs(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return isinstance(value, tuple | list | np.ndarray) and all(
+        _is(sign, Real) and sign in (-1, 0, 1) for sign in value
+    )
+
+
 def integer(lowest: int) -> Rule:
     return Rule(f"an integer >= {lowest}", lambda value: _is(value, Integral) and value >= lowest)
 
@@ -93,11 +101,22 @@ RULES = {
     "patch_layers": Rule("1 or 2", lambda value: _is(value, Integral) and value in (1, 2)) | AUTO,
     "image_shape": IMAGE_SHAPE,
     "class_weight": CLASS_WEIGHT,
-    "threshold": NONE | FRACTION | Rule("'f1', or such as 'precision=0.9' or 'recall=0.8'", is_goal),
+    "threshold": NONE
+    | FRACTION
+    | Rule(
+        "'f1', or such as 'precision=0.9', 'recall=0.8' or {'false_positive': 1, 'false_negative': 5}",
+        is_goal,
+    ),
     "unlabelled_value": NONE | Rule("a label", lambda value: isinstance(value, Real | str)),
     "time_column": NONE
     | integer(0)
     | Rule("'auto' or a column's name", lambda value: isinstance(value, str)),
+    "monotonic_cst": NONE | Rule("1, -1 or 0 for each column, as a list or as a dict by name", _are_signs),
+    "text_columns": AUTO
+    | Rule(
+        "a list of columns' names",
+        lambda value: isinstance(value, tuple | list) and all(isinstance(name, str) for name in value),
+    ),
     "decay": FRACTION,
     "verbose": FLAG | integer(0),
     "random_state": SEED,

@@ -14,7 +14,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._linalg.lapack import solve_positive
 from rvfldl_dask._model.choice import WIDEST
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tables.code import fit_code
+from rvfldl_dask._tables.code import fit_code, fit_variables
 from rvfldl_dask._tables.points import Objective, count_distinct, merge_copies
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask.storage._copies import chance_of_agreement
@@ -127,9 +127,8 @@ def _is_series(schema: Schema, sampled: SampledRows, order: Array, task: Task) -
     targets = objective.targets(sample.rows)
     if not _go_together(targets) or _is_sorted(sample.rows, schema.kinds):
         return False
-    code = fit_code(
-        merge_copies(sample[np.argsort(sample.hashes)], objective), schema.column_kinds, None, None
-    )
+    points = merge_copies(sample[np.argsort(sample.hashes)], objective)
+    code = fit_code(fit_variables(points, schema.kinds, Split()), points, None)
     codes = code.encode(sample.rows.X, np.float32, training=True)
     codes -= codes.mean(axis=0)
     weights = solve_positive((codes.T @ codes).astype(np.float64), codes.T @ targets, 1.0)

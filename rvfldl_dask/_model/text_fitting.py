@@ -18,7 +18,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._linalg.lapack import solve_positive
 from rvfldl_dask._stored import Array
-from rvfldl_dask._tables.code import fit_code
+from rvfldl_dask._tables.code import fit_code, fit_variables
 from rvfldl_dask._tables.points import Objective, Points, mean_point_weight, merge_copies
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask.storage._hashes import mix, row_hashes
@@ -237,9 +237,8 @@ def _helpful(
     if not columns:
         return ()
     points, folds = points[:_JUDGING_ROWS], replace(folds, numbers=folds.numbers[:_JUDGING_ROWS])
-    codes = fit_code(points, schema.column_kinds, None, split.clock).encode(
-        points.X, np.float32, training=True
-    )
+    code = fit_code(fit_variables(points, schema.kinds, split), points, split.clock)
+    codes = code.encode(points.X, np.float32, training=True)
     derived = [text.numbers(points.X, names, training=True) for text in columns]
     derived = [(part - part.mean(axis=0)) / part.std(axis=0).clip(1e-9) for part in derived]
     features = np.hstack([codes, np.ones((len(codes), 1)), *derived], dtype=np.float32)

@@ -20,10 +20,9 @@ from rvfldl_dask._model.fitted import FittedModel, Kept, Origin, Record
 from rvfldl_dask._model.spec import FREE_IN_UPDATES, ModelSpec
 from rvfldl_dask._model.splitting import find_split
 from rvfldl_dask._model.text_fitting import fit_text
-from rvfldl_dask._model.validation import Arrival, Recent, first_validation
+from rvfldl_dask._model.validation import LARGE_UPDATE, Arrival, Recent, first_validation
 from rvfldl_dask._tasks.base import Task
 
-_LARGE_UPDATE = 0.25  # of the rows. A score from before so many were learned says little of the model after.
 _UNUSED = "this method cannot learn from rows without a label, and passed over them"
 _FIRST_UNLABELLED = "some new rows have no label, and the model's first training had none such"
 
@@ -192,7 +191,7 @@ def _followed(
             arrival.period(split, training.source.schema, record.n_updates, recent, task)
         )
         recent = arrival.added_to(recent, split, record.n_samples, task)
-    is_small = arrival is None or arrival.n_rows <= _LARGE_UPDATE * record.n_samples
+    is_small = arrival is None or arrival.n_rows <= LARGE_UPDATE * record.n_samples
     follows = recent is not None and recent.parts and split.kind == "time" and is_small
     if task.supervised and trained.scored is not None and (not recent or (trained.backtest and not follows)):
         recent = Recent.of(trained.scored, trained.backtest, task)

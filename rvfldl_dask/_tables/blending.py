@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.sampling import Sample
 from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.feature_map import TableMap, pilot_of
 from rvfldl_dask._tables.points import Objective, Points
 from rvfldl_dask._tables.settings import View
 from rvfldl_dask._tables.solving import SolvedRun
@@ -22,11 +23,15 @@ _KNEE_VALUES = 2**15
 
 @dataclass(frozen=True)
 class HeldOutOutputs:
-    """Rows, and what each run would give for them had it not learned them, of shape (runs, n, outputs)."""
+    """Rows, and what each run would give for them had it not learned them, of shape (runs, n, outputs).
+
+    With a link, they lie on its tangent at the rows' `pilot`.
+    """
 
     hashes: Array
     rows: Block
     outputs: Array
+    pilot: Array
 
     def by_view(self, views: Sequence[View]) -> tuple[Array, Array]:
         """The runs of each kind of view, and each kind's mean output over the runs that spared a row."""
@@ -41,9 +46,13 @@ class HeldOutOutputs:
 
 
 def leave_one_out(
-    sample: Sample, points: Points, runs: Sequence[SolvedRun], objective: Objective, copy_weight: float | None
+    sample: Sample, points: Points, runs: Sequence[SolvedRun], objective: Objective, feature_map: TableMap
 ) -> HeldOutOutputs:
-    """For the sample's rows among the held-out `points`. Without `copy_weight`, copies are left out too."""
+    """For the sample's rows among the held-out `points`. Without a `copy_weight`, copies are left out too."""
+    copy_weight, link = feature_map.copy_weight, feature_map.link
+    pilot, slopes = np.zeros((len(points), 1)), np.ones((len(points), 1))
+    if link is not None:
+        slopes = link.tangent(pilot := pilot_of(points.X, feature_map.code, link, feature_map.dtype)).slopes
     sample = sample[np.flatnonzero(np.isin(sample.hashes, points.hashes))]
     if copy_weight is not None:
         sample = _with_copies(sample, objective.weights(sample.rows) / copy_weight)
@@ -53,10 +62,10 @@ def leave_one_out(
         left_out, share = objective.targets(sample.rows), (copy_weight / points.weights[point]).clip(max=1)
     outputs = []
     for run in runs:
-        fitted = (points.targets - run.residuals)[point]
+        fitted = (points.targets - slopes * run.residuals)[point]
         slack = 1 - share + share * run.slack[point].clip(1e-9, 1)
         outputs.append(left_out - (left_out - fitted) / slack[:, None])
-    return HeldOutOutputs(sample.hashes, sample.rows, np.array(outputs))
+    return HeldOutOutputs(sample.hashes, sample.rows, np.array(outputs), pilot[point])
 
 
 def _with_copies(sample: Sample, n_copies: Array) -> Sample:

@@ -4,33 +4,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rvfldl_dask._data.hashing import row_hashes
+from rvfldl_dask._data.hashing import mix, row_hashes
+from rvfldl_dask._data.split import Split
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.points import Points
 
 MISSING_KEY = -1.0  # keys are not negative
-_N_FOLDS = 5
+N_FOLDS = 5
 _PRIOR_WEIGHT = 10.0  # rows' worth of the overall mean in each level's mean
 _MOST_MEANS = 3
+_MULTIPLIERS = mix(np.arange(1, 9, dtype=np.uint64)) | np.uint64(1)
 _FEWEST_ROWS_FOR_MEANS = 100
 
 
 @stored("table-levels")
 @dataclass(frozen=True)
 class Levels:
-    """One category column. A level that the sample had once, or never, is coded as zeros.
+    """One category column, or its combination with `others`. A level that is not known is coded as zeros.
 
     Attributes
     ----------
     common, rare : sorted keys of the levels with an indicator, and of those with target means
     means : (folds + 1, len(rare), n_means) array. Table f leaves out the sample's rows of fold f, and the
         last leaves out none. A training row reads its own fold's table, so it never sees its own target.
+    n_rows : the sample's distinct rows of each common level, and then of each rare one
+    parts : (len(rare), columns) array, the keys that each of a combination's levels joins
     """
 
     column: int
     common: Array
     rare: Array
     means: Array
+    n_rows: Array | None = None
+    others: tuple[int, ...] = ()
+    parts: Array | None = None
 
     @property
     def n_means(self) -> int:
@@ -46,14 +53,51 @@ class Levels:
         return self.means[-1 if folds is None else folds, at] * (self.rare[at] == keys)[:, None]
 
     def _keys(self, X: Array) -> Array:
+        if self.others:
+            return joint_keys(keys_of(X, (self.column, *self.others)))
         return np.fmax(X[:, self.column], MISSING_KEY)
 
 
-def mean_folds(X: Array) -> Array:
-    return (row_hashes(X, exact=True) % np.uint64(_N_FOLDS)).astype(np.intp)
+def keys_of(X: Array, columns: tuple[int, ...]) -> Array:
+    return np.fmax(X[:, columns], MISSING_KEY, dtype=np.float64)
 
 
-def fit_levels(points: Points, columns: list[int], budget: int, most_per_column: int) -> tuple[Levels, ...]:
+def joint_keys(parts: Array) -> Array:
+    """One key for each row of keys."""
+    if parts.shape[1] == 1:
+        return parts[:, 0]
+    return (parts.astype(np.int64).view(np.uint64) @ _MULTIPLIERS[: parts.shape[1]] >> 12).astype(np.float64)
+
+
+@stored("table-folds")
+@dataclass(frozen=True)
+class Folds:
+    """The fold of the sample that a training row's means leave out: by its values, its group or its period.
+
+    Under a split by `column`, rows of one group or period share a fold, so that a mean is trusted only as far
+    as it carries over to others. Periods have `ends`, and rows later than all of them leave out nothing.
+    """
+
+    column: int | None = None
+    ends: Array | None = None
+
+    @classmethod
+    def of(cls, split: Split, X: Array) -> "Folds":
+        if split.clock is None:
+            return cls(split.column)
+        times = np.sort(np.nan_to_num(X[:, split.clock], nan=-np.inf))
+        return cls(split.clock, times[np.linspace(0, len(times) - 1, N_FOLDS + 1).astype(np.intp)[1:]])
+
+    def __call__(self, X: Array) -> Array:
+        values = X if self.column is None else X[:, [self.column]]
+        if self.ends is not None:
+            return np.searchsorted(self.ends, np.nan_to_num(values[:, 0], nan=-np.inf))
+        return (row_hashes(values, exact=True) % np.uint64(N_FOLDS)).astype(np.intp)
+
+
+def fit_levels(
+    points: Points, folds: Folds, columns: list[int], budget: int, most_per_column: int
+) -> tuple[Levels, ...]:
     """Share about `budget` indicators among the category columns."""
     found = [
         np.unique(
@@ -73,17 +117,19 @@ def fit_levels(points: Points, columns: list[int], budget: int, most_per_column:
         is_common[np.argsort(-counts, kind="stable")[:n_common]] = True
         is_rare = ~is_common & (counts > 1)
         if counts[is_rare].sum() < _FEWEST_ROWS_FOR_MEANS:
-            levels.append(Levels(column, keys[is_common], keys[:0], np.zeros((_N_FOLDS + 1, 0, 0))))
-            continue
-        means = _means(points[is_rare[level]], (np.cumsum(is_rare) - 1)[level[is_rare[level]]], points)
-        levels.append(Levels(column, keys[is_common], keys[is_rare], means))
+            is_rare[:], means = False, np.zeros((N_FOLDS + 1, 0, 0))
+        else:
+            rows = points[is_rare[level]]
+            means = _means(rows, folds(rows.X), (np.cumsum(is_rare) - 1)[level[is_rare[level]]], points)
+        n_rows = np.concatenate([counts[is_common], counts[is_rare]])
+        levels.append(Levels(column, keys[is_common], keys[is_rare], means, n_rows))
     return tuple(levels)
 
 
-def _means(rows: Points, level: Array, everything: Points) -> Array:
+def _means(rows: Points, folds: Array, level: Array, everything: Points) -> Array:
     """Smoothed means of the centred targets, along the few directions in which the levels differ most."""
     centred = rows.targets - np.average(everything.targets, axis=0, weights=everything.weights)
-    shape, at = (_N_FOLDS + 1, level.max() + 1), (mean_folds(rows.X), level)
+    shape, at = (N_FOLDS + 1, level.max() + 1), (folds, level)
     weights, sums = np.zeros(shape), np.zeros((*shape, centred.shape[1]))
     np.add.at(weights, at, rows.weights)
     np.add.at(sums, at, centred * rows.weights[:, None])

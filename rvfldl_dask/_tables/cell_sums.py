@@ -3,16 +3,19 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.labels import among_classes
 from rvfldl_dask._linalg.triangular import whiten_in_place
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.cells import Cells, rows_by_cell
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.feature_map import TableMap, TableMember
+from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.points import Objective
 
 _BLOCK_ROWS = 2048
@@ -27,6 +30,7 @@ class CellGroup:
 
     code: TableCode
     member: TableMember
+    link: Link | None
     dtype: str
     cells: range
     centres: Array
@@ -53,7 +57,8 @@ class RunCells:
     def group(self, numbers: range) -> CellGroup:
         feature_map, offsets = self.feature_map, self.cells.offsets[numbers.start : numbers.stop + 1]
         centres, member = self.cells.members[offsets[0] : offsets[-1]], feature_map.members[self.run]
-        return CellGroup(feature_map.code, member, feature_map.dtype, numbers, centres, offsets - offsets[0])
+        shared = feature_map.code, member, feature_map.link, feature_map.dtype
+        return CellGroup(*shared, numbers, centres, offsets - offsets[0])
 
     def tasks(self) -> list[tuple[range, tuple[str, str]]]:
         """Each group's cells, and its tags on the dashboard."""
@@ -96,12 +101,7 @@ class CellSums:
         """Move each class's column to its position among a larger set of classes."""
         if positions is None or np.array_equal(positions, np.arange(n_classes)):
             return self
-
-        def moved(part: Array) -> Array:
-            out = np.zeros((*part.shape[:-1], n_classes), part.dtype)
-            out[..., positions] = part
-            return out
-
+        moved = partial(among_classes, places=positions, n_classes=n_classes)
         return replace(
             self,
             shared_by_target=moved(self.shared_by_target),
@@ -144,8 +144,14 @@ def sum_cells(group: CellGroup, centres: Array, objective: Objective, rows: Bloc
         if cell in by_cell:
             whitening = member.local.whitening(embedded[nodes]).astype(dtype, copy=False)
             for block in rows[by_cell[cell]].split(_BLOCK_ROWS):
-                codes, weights = group.encode(block.X), objective.weights(block)
-                design = member.shared.design(codes, objective.targets(block))
+                codes, targets, weights = (
+                    group.encode(block.X),
+                    objective.targets(block),
+                    objective.weights(block),
+                )
+                if group.link is not None:
+                    targets, weights = group.link.linearised(group.link.pilot(codes), targets, weights)
+                design = member.shared.design(codes, targets)
                 hidden = whiten_in_place(
                     member.local.activate(member.local.embed(codes), embedded[nodes]), whitening
                 )

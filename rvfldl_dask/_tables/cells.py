@@ -46,7 +46,7 @@ class Cells:
 
     def groups(self, n_nodes: int) -> list[range]:
         """Consecutive cells with about so many centres together: the work of one task."""
-        step = max(1, round(n_nodes * len(self) / len(self.members)))
+        step = max(1, round(n_nodes * len(self) / max(len(self.members), 1)))
         return [range(start, min(start + step, len(self))) for start in range(0, len(self), step)]
 
 
@@ -85,6 +85,11 @@ def grow_cells(positions: Array, cell_rows: int, rng: np.random.Generator) -> Ce
         np.concatenate(leaves).astype(np.int32),
         np.cumsum([0, *map(len, leaves)]),
     )
+
+
+def no_cells() -> Cells:
+    """One cell without a node, in which every row lies."""
+    return grow_cells(np.zeros((0, 0)), 1, np.random.default_rng(0))
 
 
 def _long_direction(positions: Array, rng: np.random.Generator) -> Array:

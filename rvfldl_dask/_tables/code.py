@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rvfldl_dask._data.encoding import CategoryNames, pack_texts
+from rvfldl_dask._data.split import Split
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tables.categories import Levels, fit_levels, mean_folds
+from rvfldl_dask._tables.categories import Folds, Levels, fit_levels
 from rvfldl_dask._tables.growth import Clock, Growth
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT, SmoothValues, Steps, fit_smooth, fit_steps
 from rvfldl_dask._tables.points import Points
@@ -27,24 +27,40 @@ CALENDAR = ((3600.0, 24.0, 0.0), (_DAY, 7.0, 3.0), (_DAY, 365.2425, 0.0))
 @stored("table-variables")
 @dataclass(frozen=True)
 class Variables:
-    """The numbers that a row gives: its numbers and instants, their calendar parts, and target means."""
+    """The numbers that a row gives: its numbers and instants, their calendar parts, and target means.
+
+    Last come the sum of the `combinations`' effects, and the logarithms of their levels' frequencies.
+    """
 
     numbers: Array
     times: Array
     levels: tuple[Levels, ...]
+    combinations: tuple[Levels, ...] = ()
+    folds: Folds = field(default_factory=Folds)
+
+    @property
+    def with_means(self) -> list[Levels]:
+        return [levels for levels in self.levels if levels.n_means]
+
+    def known_keys(self) -> Array:
+        keys = [keys for levels in self.levels for keys in (levels.common, levels.rare)]
+        return np.unique(np.concatenate([[], *keys, *(np.ravel(joint.parts) for joint in self.combinations)]))
 
     def columns(self) -> Array:
-        """The source column of each variable."""
-        means = [np.full(own.n_means, own.column) for own in self.levels]
+        """The source column of each variable; of a combination, the first."""
+        means = [np.full(levels.n_means, levels.column) for levels in self.levels]
+        means += [[joint.column] for joint in self.combinations[:1]]
+        means += [np.full(joint.n_means - 1, joint.column) for joint in self.combinations]
         return np.concatenate([self.numbers, np.tile(self.times, len(CALENDAR)), *means]).astype(np.intp)
 
     def values(self, X: Array, training: bool) -> Array:
         parts = [X[:, self.numbers].astype(np.float64)]
         if len(self.times):
             parts += [(X[:, self.times] // unit + shift) % period for unit, period, shift in CALENDAR]
-        if with_means := [own for own in self.levels if own.n_means]:
-            folds = mean_folds(X) if training else None
-            parts += [own.target_means(X, folds) for own in with_means]
+        folds = self.folds(X) if training and (self.with_means or self.combinations) else None
+        parts += [levels.target_means(X, folds) for levels in self.with_means]
+        if found := [joint.target_means(X, folds).astype(np.float64) for joint in self.combinations]:
+            parts += [sum(means[:, :1] for means in found), *(means[:, 1:] for means in found)]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 
@@ -61,6 +77,7 @@ class TableCode:
     order : the variables in the order of their smooth values; the first `n_smooth` are not flags
     gaps : the source columns that had missing values in the sample
     texts : what `pack_texts` gave for the levels that have an indicator or target means
+    monotone : for each source column, 1 or -1 if the outputs may only rise or fall with it, and otherwise 0
     """
 
     variables: Variables
@@ -72,6 +89,7 @@ class TableCode:
     mean: Array
     texts: Array | None = None
     growth: Growth = field(default_factory=Growth)
+    monotone: Array | None = None
 
     def __len__(self) -> int:
         return self.n_frozen + len(self.growth)
@@ -91,6 +109,14 @@ class TableCode:
         steps = np.repeat(columns[self.steps.variables], self.steps.counts)
         parts = [columns[self.order], self.gaps, *levels, steps, self.growth.source_columns()]
         return np.concatenate(parts).astype(np.intp)
+
+    def signs(self) -> Array | None:
+        """The sign that each entry's weight must have, or 0. An entry with one counts in no distance."""
+        if self.monotone is None:
+            return None
+        signs = self.monotone[self.columns()]
+        signs[len(self.order) : len(self.order) + len(self.gaps)] = 0
+        return signs
 
     def groups(self) -> Array:
         """Numbers the entries so that a variable's steps, or a category's indicators, share a number."""
@@ -142,13 +168,14 @@ def most_entries(n_rows: int, n_columns: int, column_kinds: Sequence[str] | None
     return n_numbers + n_categories + indicators + steps * (n_numbers <= _MOST_VARIABLES_WITH_STEPS)
 
 
-def fit_code(
-    points: Points, column_kinds: Sequence[str] | None, names: CategoryNames | None, clock: int | None
-) -> TableCode:
-    kinds = np.array(column_kinds or ["number"] * points.X.shape[1])
-    categories = np.flatnonzero(kinds == "category").tolist()
-    levels = fit_levels(points, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
-    variables = Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels)
+def fit_variables(points: Points, kinds: Array, split: Split) -> Variables:
+    """Without combinations."""
+    categories, folds = np.flatnonzero(kinds == "category").tolist(), Folds.of(split, points.X)
+    levels = fit_levels(points, folds, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
+    return Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels, (), folds)
+
+
+def fit_code(variables: Variables, points: Points, clock: int | None) -> TableCode:
     X = points.X[:_FITTING_ROWS]
     present = [np.sort(own[~np.isnan(own)]) for own in variables.values(X, training=True).T]
     present = [own if len(own) else np.zeros(1) for own in present]
@@ -158,12 +185,12 @@ def fit_code(
         present[variable] = np.arange(np.ceil(period))
     # Later rows bring later times of any kind. Only the clock's trend is judged on such rows, and followed.
     margins = np.full(len(present), 2.0)
-    margins[: len(variables.numbers)][kinds[variables.numbers] == "time"] = 0
+    margins[: len(variables.numbers)][np.isin(variables.numbers, variables.times)] = 0
     is_flag = np.array([len(np.unique(own)) <= 2 for own in present], bool)
     growth, stepped = Growth(), list(present)
     if clock is not None:
         variable = int(np.searchsorted(variables.numbers, clock))
-        ticking = Clock.of(clock, present[variable], _DAY if kinds[clock] == "time" else 1.0)
+        ticking = Clock.of(clock, present[variable], _DAY if clock in variables.times else 1.0)
         growth, stepped[variable] = Growth(ticking), np.zeros(1)
         present[variable] = ticking.start + np.linspace(0, ticking.span, 9)
         is_flag[variable], margins[variable] = True, _CLOCK_MARGIN
@@ -171,9 +198,8 @@ def fit_code(
     budget = min(_MOST_STEPS, 1 + len(points) // _ROWS_PER_STEP) * (n_smooth <= _MOST_VARIABLES_WITH_STEPS)
     steps = fit_steps(stepped, budget)
     gaps = variables.numbers[np.isnan(X[:, variables.numbers]).any(axis=0)]
-    width = len(present) + len(gaps) + sum(len(own.common) for own in levels) + len(steps)
+    width = len(present) + len(gaps) + sum(len(own.common) for own in variables.levels) + len(steps)
     order = np.argsort(is_flag, kind="stable")
     code = TableCode(variables, fit_smooth(present, margins), order, n_smooth, gaps, steps, np.zeros(width))
-    texts = pack_texts(names, (keys for own in levels for keys in (own.common, own.rare)))
     mean = code.encode(X[:4096], np.float64, training=True).mean(axis=0)
-    return replace(code, mean=mean, texts=texts, growth=growth)
+    return replace(code, mean=mean, growth=growth)

@@ -4,33 +4,75 @@ from dataclasses import replace
 
 import numpy as np
 
+from rvfldl_dask._data.blocks import in_blocks
+from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._method import Training
-from rvfldl_dask._tables.code import fit_code
-from rvfldl_dask._tables.feature_map import TableMap, hold_out
+from rvfldl_dask._tables.code import TableCode, Variables, fit_code, fit_variables
+from rvfldl_dask._tables.combinations import Fitted, fit_combinations
+from rvfldl_dask._tables.feature_map import TableMap, hold_out, linearised, pilot_of
+from rvfldl_dask._tables.monotone import monotone_signs
+from rvfldl_dask._tables.pilot import fit_pilot
 from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_point_weight, merge_copies
 from rvfldl_dask._tables.settings import TableSettings, View, choose_views
-from rvfldl_dask._tables.tuning import split_copies, tune_members, tuning_rows
+from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, tuning_rows
 
-# Where cells gain next to nothing on many rows, a large table gets so many times fewer nodes.
-_TELLING_ROWS, _LEAST_GAIN, _FEWER_NODES = 30_000, 0.015, 8
+_TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
+_GAIN_FOR_MORE_TREES = 0.02
 _LARGEST_HASH = 2**64 - 1
 
 
-def draw_table_map(training: Training, sampled: SampledRows, settings: TableSettings) -> TableMap:
+def _with_combinations(variables: Variables, points: Points, training: Training) -> Variables:
+    """They are fitted to what the other columns leave; of several outputs, in their leading direction."""
+    if not variables.with_means:
+        return variables
+    bare = tuple(replace(levels, means=levels.means[:, :, :0]) for levels in variables.levels)
+    code = fit_code(replace(variables, levels=bare), points, training.split.clock)
+    link, straight = fit_pilot(code, points, training.task)
+    if link is not None:
+        targets, eta = points.targets[:, -1], pilot_of(points.X, code, link, "float32")[:, 0]
+    else:
+        left = points.targets - in_blocks(
+            lambda X: straight(code.encode(X, "float32", True, code.n_frozen)), points.X
+        )
+        leading = np.linalg.eigh(left.T @ left)[1][:, -1]
+        leading *= np.sign(np.arange(1, len(leading) + 1) ** 0.5 @ leading)  # eigh's signs are arbitrary
+        targets, eta = left @ leading, np.zeros(len(left))
+    rows = Fitted(
+        points.X,
+        variables.folds(points.X),
+        points.weights,
+        targets,
+        eta,
+        link,
+        variables.folds.column is None,
+    )
+    return replace(variables, combinations=fit_combinations(rows, variables.levels))
+
+
+def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
     source, split = training.source, training.split
-    sample, limits = sampled.sample, settings.limits(source)
+    monotone = monotone_signs(settings.monotonic_cst, source)
+    variables = _with_combinations(fit_variables(points, source.schema.kinds, split), points, training)
+    texts = pack_texts(source.category_names, [variables.known_keys()])
+    return replace(fit_code(variables, points, split.clock), texts=texts, monotone=monotone)
+
+
+def draw_table_map(training: Training, sampled: SampledRows, settings: TableSettings) -> TableMap:
+    split, sample, limits = training.split, sampled.sample, settings.limits(training.source)
     unit_weight = mean_point_weight(sample, training.task)
     objective = Objective(training.task, unit_weight, split)
     points = merge_copies(sample[: limits.node_rows], objective)
-    n_distinct = count_distinct(sample.hashes)
-    copy_weight = n_distinct / sampled.n_rows if split.repeats else None
-    code = fit_code(points, source.schema.column_kinds, source.category_names, split.clock)
+    copy_weight = count_distinct(sample.hashes) / sampled.n_rows if split.repeats else None
+    with single_threaded_blas():  # the metrics' learning magnifies rounding
+        code = _draw_code(points, training, settings)
+        link = fit_pilot(code, points, training.task, only_for_link=True)[0]
     views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
     if split.is_ordered:
         views = [View(view.name) for view in views]
     # Rows are held out from the parts that each kind of view spares in one of its runs.
-    spared_share = min(len({v.part for v in views if v.name == own.name}) / own.n_parts for own in views)
+    spared_share = min(len({v.part for v in views if v.name == view.name}) / view.n_parts for view in views)
     held_out_below = min(int(spared_share * 2**64), _LARGEST_HASH)
 
     held_out, n_rows = hold_out(sample, training.task, limits, held_out_below), tuning_rows(len(code))
@@ -41,12 +83,17 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         spares_none = split.repeats or split.is_ordered or view.name == "even" or spared.all()
         kept = sample if spares_none else sample[~spared]
         rows = merge_copies(kept.cut(n_rows) if len(kept) > n_rows else kept, objective)
-        return rows if copy_weight is None else split_copies(rows, copy_weight, settings.seed)
+        rows = rows if copy_weight is None else split_copies(rows, copy_weight, settings.seed)
+        with single_threaded_blas():
+            return linearised(rows, code, link, "float32")
 
     members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
-    if len(points) >= _TELLING_ROWS and max(member.gain for member in members) < _LEAST_GAIN:
-        limits = replace(limits, n_nodes=limits.n_nodes // _FEWER_NODES)
+    gain = max(member.gain for member in members)
+    if len(points) >= _TELLING_ROWS and gain < LEAST_GAIN:
+        members = tuple(member.without_cells() for member in members)
+    if gain < _GAIN_FOR_MORE_TREES and settings.n_runs is None:
+        members = members[: len(set(views))]
     dtype = settings.products(len(points))
     return TableMap(
-        sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype, split
+        sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype, split, link
     )

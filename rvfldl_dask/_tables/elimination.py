@@ -133,6 +133,9 @@ def eliminate_from_sums(
     rows = held_out[places]
     codes = group.encode(rows.X)
     unexplained, slack = member.shared.design(codes, rows.targets), np.ones(len(rows))
+    system = SharedSystem(gram, magnitude, sums.n_rows)
+    if not member.has_cells:
+        return Eliminated(system, response, places, rows.weights, unexplained, slack)
     embedded = member.local.embed(group.encode(centres[group.centres]))
     for cell, nodes, own in zip(group.cells, group.slices(), sums.cell_grams(group), strict=True):
         whitening = member.local.whitening(embedded[nodes]).astype(group.dtype, copy=False)
@@ -146,9 +149,7 @@ def eliminate_from_sums(
             unexplained[inside] -= hidden @ block
             slack[inside] -= rows.weights[inside] * np.square(whiten_in_place(hidden, factor)).sum(axis=1)
         multiply_in_place(whitening, block, transposed=True)
-    return Eliminated(
-        SharedSystem(gram, magnitude, sums.n_rows), response, places, rows.weights, unexplained, slack
-    )
+    return Eliminated(system, response, places, rows.weights, unexplained, slack)
 
 
 def _primal_factor(gram: Array, penalty: float, dtype: str) -> Array:

@@ -62,7 +62,7 @@ def table_facts(
         n_hidden=len(member.shared),
         n_runs=len(runs),
         n_cells=len(runs[0].cells),
-        n_local_nodes=len(network.centres),
+        n_local_nodes=len(runs[0].cells.members),
         views=[run.member.view.name for run in runs],
         shares=[run.share for run in runs],
         gamma=variance / (1 + 2 * member.shared.metric.shape) or 1.0,

@@ -12,7 +12,8 @@ from rvfldl_dask._linalg.triangular import whiten_in_place
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.kernel import Metric
-from rvfldl_dask._tables.points import Objective
+from rvfldl_dask._tables.link import Link
+from rvfldl_dask._tables.points import Objective, Points
 from rvfldl_dask._tables.settings import TableLimits, View
 from rvfldl_dask._tasks.base import Task
 
@@ -75,6 +76,14 @@ class TableMember:
     damping: Array | None = None
     gain: float = 1.0
 
+    @property
+    def has_cells(self) -> bool:
+        return self.penalty < np.inf
+
+    def without_cells(self) -> "TableMember":
+        nothing = np.zeros((0, 0))
+        return replace(self, local=Metric(0, np.zeros(0), nothing, 1.0), penalty=np.inf, projection=nothing)
+
     def positions(self, codes: Array) -> Array:
         """Where rows lie for the tree of cells, in float64."""
         return codes[:, self.local.start : self.local.stop].astype(np.float64) @ self.projection
@@ -101,19 +110,46 @@ class TableMap:
     copy_weight: float | None
     dtype: str
     split: Split = field(default_factory=Split)
+    link: Link | None = None
+
+    @property
+    def has_cells(self) -> bool:
+        return self.members[0].has_cells
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Without cells, sums are the cheaper to update. But a backtest needs rows, and so do repeats."""
+        return self.has_cells or self.split.is_ordered or self.split.repeats
+
+    def linearised(self, points: Points) -> Points:
+        """With the link's working targets and weights, which the ridge problem has."""
+        return linearised(points, self.code, self.link, self.dtype)
 
     def objective(self, task: Task) -> Objective:
         return Objective(task, self.unit_weight, self.split)
 
     def positions(self, X: Array, run: int) -> Array:
         """Where training rows lie for one run's tree."""
-        member = self.members[run]
+        if not (member := self.members[run]).has_cells:
+            return np.zeros((len(X), 0))
         return in_blocks(
             lambda part: member.positions(self.code.encode(part, self.dtype, True, member.local.stop)), X
         )
 
     def held_out(self, sample: Sample, task: Task) -> Sample:
         return hold_out(sample, task, self.limits, self.held_out_below)
+
+
+def pilot_of(X: Array, code: TableCode, link: Link, dtype: str) -> Array:
+    """`Link.pilot` for training rows."""
+    return in_blocks(lambda part: link.pilot(code.encode(part, dtype, True, code.n_frozen)), X)
+
+
+def linearised(points: Points, code: TableCode, link: Link | None, dtype: str) -> Points:
+    if link is None:
+        return points
+    targets, weights = link.linearised(pilot_of(points.X, code, link, dtype), points.targets, points.weights)
+    return replace(points, targets=targets, weights=weights)
 
 
 def hold_out(sample: Sample, task: Task, limits: TableLimits, below: int = 2**64 - 1) -> Sample:

@@ -88,7 +88,7 @@ class Metric:
 
     def nodes(self, centres: Array) -> KernelNodes:
         """The nodes at embedded centres."""
-        middle = centres.mean(axis=0)
+        middle = centres.sum(axis=0) / max(len(centres), 1)
         centres = centres - middle
         offsets = np.einsum("ij,ij->i", centres, centres) + self.shape**2
         return KernelNodes(self.shape, middle, (-2 * centres).T, offsets)

@@ -20,26 +20,28 @@ from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.plan import Plan
 from rvfldl_dask._stored import Array, plain
 from rvfldl_dask._tables.blending import HeldOutOutputs, bend, blend, choose_knee, leave_one_out
-from rvfldl_dask._tables.cells import Cells
+from rvfldl_dask._tables.cells import Cells, no_cells
 from rvfldl_dask._tables.dictionary import fit_dictionary
 from rvfldl_dask._tables.drawing import draw_table_map
 from rvfldl_dask._tables.elimination import Scoring
 from rvfldl_dask._tables.facts import TableFacts, table_facts
 from rvfldl_dask._tables.feature_map import TableMap, hold_out
 from rvfldl_dask._tables.growing import grown_from_rows, with_room
-from rvfldl_dask._tables.network import TableNetwork, blend_runs, with_links
+from rvfldl_dask._tables.monotone import require_one_output
+from rvfldl_dask._tables.network import TableNetwork, blend_runs
 from rvfldl_dask._tables.plan import table_plan
 from rvfldl_dask._tables.points import Points, count_distinct, merge_copies
-from rvfldl_dask._tables.ranking import discriminant
 from rvfldl_dask._tables.routing import CellPass, fetched
 from rvfldl_dask._tables.settings import TableSettings, most_runs
 from rvfldl_dask._tables.solving import SolvedRun, draw_cells, share_runs, solve_from_rows, solve_from_sums
 from rvfldl_dask._tables.state import FrozenCells, TableState, resumed, rows_that_came
 from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.regression import Regression
 from rvfldl_dask._version import __version__
 
 _BACKTEST_ROWS = 60_000  # of a table whose rows are too many to be nodes
 _KNEE = 0.1
+_EXAMPLES = 256  # rows that a network without cells keeps
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class TableMethod(Method[TableState]):
     def resume(
         self, state: TableState, training: Training, sampled: SampledRows, keep: float, earlier: Task
     ) -> TableState:
+        if state.feature_map.code.monotone is not None:
+            require_one_output(training.source)
         return resumed(state, training, sampled, keep, earlier)
 
     def learn(self, training: Training, state: TableState) -> Trained[TableState]:
@@ -87,7 +91,7 @@ class TableMethod(Method[TableState]):
         sources = [source] if state.unsummed is None else [source.of_block(state.unsummed.rows), source]
         if frozen is None:
             code = grown_from_rows(state.feature_map.code, state.sample.rows.X, source.category_names)
-            if len(state.sample) < state.sample.size:
+            if len(state.sample) < state.sample.size and state.feature_map.keeps_rows:
                 return self._from_rows(training, replace(state.with_code(code), unsummed=None))
             code, seen = with_room(code, sources, training.executor)
             state = state.with_code(code)
@@ -134,13 +138,15 @@ class TableMethod(Method[TableState]):
         order = np.lexsort((~is_held_out, periods))
         scored, points = points[is_held_out], points[order]
         scoring = Scoring(is_held_out[order], periods[order])
-        cells = self._draw_cells(training, feature_map, points.X, limits.rows_per_cell(len(points)), n_runs)
+        size = limits.rows_per_cell(len(points)) if feature_map.has_cells else _EXAMPLES
+        cells = self._draw_cells(training, feature_map, points.X, size, n_runs)
         with training.stage("solve"):
             runs = share_runs(feature_map, cells)
-            solved = solve_from_rows(runs, points, scoring, self.settings.mu2, training.executor)
+            working = feature_map.linearised(points)
+            solved = solve_from_rows(runs, working, scoring, self.settings.mu2, training.executor)
         by_hash = np.argsort(order[scoring.is_scored])
         solved = [replace(run, residuals=run.residuals[by_hash], slack=run.slack[by_hash]) for run in solved]
-        outputs = leave_one_out(held_out, scored, solved, objective, feature_map.copy_weight)
+        outputs = leave_one_out(held_out, scored, solved, objective, feature_map)
         return _Judged(solved, points, outputs, backtest)
 
     def _from_sums(
@@ -169,12 +175,13 @@ class TableMethod(Method[TableState]):
         with training.stage("solve"):
             points, held_out = merge_copies(sample, objective), feature_map.held_out(sample, training.task)
             scored = points[_among(points, held_out)]
-            solved = solve_from_sums(runs, centres, sums, scored, self.settings.mu2, executor)
+            working = feature_map.linearised(scored)
+            solved = solve_from_sums(runs, centres, sums, working, self.settings.mu2, executor)
             frozen = replace(frozen, sums=fetched(sums, executor) if keep_sums else ())
         if stand_in is not None and stand_in.backtest is not None:
             judged = replace(stand_in, solved=solved, points=points)
         else:
-            outputs = leave_one_out(held_out, scored, solved, objective, feature_map.copy_weight)
+            outputs = leave_one_out(held_out, scored, solved, objective, feature_map)
             judged = _Judged(solved, points, outputs, None)
         state = TableState(feature_map, sample, frozen, n_numbered=state.n_numbered)
         trained = self._blend(training, state, judged, frozen.centres, frozen.shares)
@@ -186,6 +193,9 @@ class TableMethod(Method[TableState]):
     def _freeze(self, training: Training, state: TableState) -> FrozenCells:
         """Cells whose nodes are the first rows that are not held out, and the first of each class."""
         feature_map, limits = state.feature_map, state.feature_map.limits
+        if not feature_map.has_cells:
+            n_runs = self.settings.n_runs or len(feature_map.members)
+            return FrozenCells(state.sample.rows.X[:_EXAMPLES].copy(), (no_cells(),) * n_runs)
         distinct = state.sample.distinct()
         is_held_out = np.isin(distinct.hashes, feature_map.held_out(state.sample, training.task).hashes)
         is_held_out &= is_held_out.cumsum() <= len(distinct) // 2
@@ -228,8 +238,10 @@ class TableMethod(Method[TableState]):
             else:
                 outputs = np.tensordot(shares, held_out.outputs, 1)
             runs, head = blend_runs(feature_map, solved, shares)
-            if found := discriminant(feature_map, state.sample, held_out, objective):
-                head, outputs = with_links(head, found[0]), outputs + found[1]
+            if (link := feature_map.link) is not None:
+                if isinstance(task, Regression) and not np.all(task.non_negative):
+                    link = replace(link, zero=None)
+                outputs = link.outputs(held_out.pilot, link.tangent(held_out.pilot).working(outputs))
             knee = choose_knee(held_out.scored(outputs), task)
             if knee is not None and feature_map.split.is_ordered:
                 knee = _KNEE  # the scores of one version calibrate the next ones
@@ -238,7 +250,10 @@ class TableMethod(Method[TableState]):
                 if settings.fit_dictionary
                 else None
             )
-            network = TableNetwork(feature_map.code, runs, head, centres, restorer, knee, feature_map.dtype)
+            if not feature_map.has_cells:
+                centres = state.sample.rows.X[:_EXAMPLES].copy()
+            dtype = feature_map.dtype if feature_map.code.monotone is None else "float64"
+            network = TableNetwork(feature_map.code, runs, head, centres, restorer, knee, dtype, link)
             rows = held_out.scored(bend(outputs, knee))
             facts = table_facts(network, solved, held_out, task.score(rows), task, settings.n_folds)
             return Trained(network, task.calibrated(rows), facts, rows, backtest=judged.backtest)

@@ -17,6 +17,7 @@ from rvfldl_dask._linalg.triangular import inverse_factor
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.kernel import Metric
 
+_LAST_STEPS = 1
 _SHAPES = (0.05, 20.0)
 _MOST_PENALTY = 100.0
 _OFFSET_VARIANCE = 0.3  # a constant in the kernel, which stands for the intercept
@@ -92,15 +93,22 @@ class MetricLearner:
         return Metric(self.start, weights * self.varying, np.eye(self.n_mixed) + at.mixing, shape)
 
     def learn(
-        self, at: Parameters, patches: Callable[[Metric, int], Iterable[Patch]], n_steps: int
-    ) -> Parameters:
-        """Adam with a falling rate. `patches` gives each step's rows, from the metric so far and the step."""
+        self, at: Parameters, patches: Callable[[Metric], Iterable[Patch]], n_steps: int,
+        gains: Callable[[Metric, float], bool],
+    ) -> Parameters:  # fmt: skip
+        """Adam with a falling rate. `patches` gives each step's rows, from the metric so far.
+
+        After each third of the steps, `gains` says of the metric and penalty whether it pays to go on.
+        """
         free = self.freedom
         rates = (0.12, 0.2 * free, 0.1 * free, 0.15 * free / np.sqrt(self.n_mixed + 1), 0.25, 0.3)
         means, squares = ([np.zeros_like(part) for part in at] for _ in range(2))
-        for step in range(1, n_steps + 1):
+        step, third = 0, n_steps // 3
+        while (step := step + 1) <= n_steps:
             metric, penalty = self.metric(at), float(np.exp(at.penalty[0]))
-            gradients = [self.gradient(metric, penalty, patch) for patch in patches(metric, step - 1)]
+            if step - 1 in (third, 2 * third) and not gains(metric, penalty):
+                n_steps, third = step + _LAST_STEPS, n_steps
+            gradients = [self.gradient(metric, penalty, patch) for patch in patches(metric)]
             pace, moved = min(1.0, 1.5 * (1 - step / (n_steps + 3))), []
             for part, rate, mean, square, *own in zip(at, rates, means, squares, *gradients, strict=True):
                 gradient = np.sum(own, axis=0, dtype=np.float64)
@@ -173,7 +181,7 @@ def held_out_gain(metric: Metric, penalty: float, patches: Iterable[Patch]) -> f
         for rows, residuals in scored:
             before += patch.weights[rows] @ np.square(patch.targets[rows]).sum(axis=1)
             after += patch.weights[rows] @ np.square(residuals).sum(axis=1)
-    return 1 - after / before
+    return float(1 - after / before)
 
 
 def _loss_gradient(kernel: Array, noise: Array, patch: Patch) -> Array:

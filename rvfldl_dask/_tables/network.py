@@ -1,7 +1,7 @@
 """A trained table network: all that prediction needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,12 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.blending import bend
-from rvfldl_dask._tables.cells import Cells, rows_by_cell
+from rvfldl_dask._tables.cells import Cells, no_cells, rows_by_cell
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.dictionary import TableDictionary
 from rvfldl_dask._tables.feature_map import TableMap, TableMember
 from rvfldl_dask._tables.kernel import KernelNodes
+from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.solving import SolvedRun
 
 _BLOCK_ROWS = 4096
@@ -41,7 +42,7 @@ class TableNetwork:
     Attributes
     ----------
     head : has a row for each entry of [x, g_1(x), ..., g_r(x)], where g_i are run i's shared nodes
-    centres : the training rows at which the runs' local nodes lie
+    centres : the training rows at which the runs' local nodes lie; without cells, a few rows as examples
     knee : of `bend`, which turns class outputs into scores
     """
 
@@ -52,6 +53,7 @@ class TableNetwork:
     restorer: TableDictionary | None
     knee: float | None
     dtype: str
+    link: Link | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -105,11 +107,20 @@ class TableNetwork:
                 continue
             member, (nodes, weights) = run.member, self.nodes(number, None)
             out += nodes.activate(member.shared.metric.embed(codes)) @ weights
+            if not member.has_cells:
+                continue
             embedded = member.local.embed(codes)
             for cell, rows in rows_by_cell(run.cells.locate(member.positions(codes))):
                 nodes, weights = self.nodes(number, cell)
                 out[rows] += nodes.activate(embedded[rows]) @ weights
-        return out
+        return self.finished(codes, out)
+
+    def finished(self, codes: Array, sums: Array) -> Array:
+        """The outputs, from the sums of the links and nodes."""
+        if self.code.monotone is not None:
+            # Rounding differs from row to row. This takes it off, so that a level curve is level.
+            sums = sums.astype(np.float32).astype(np.float64)
+        return sums if self.link is None else self.link.outputs(self.link.pilot(codes), sums)
 
     @cached_property
     def _placed(self) -> dict[tuple[int, int | None], tuple[KernelNodes, Array]]:
@@ -137,13 +148,10 @@ def blend_runs(
     """The runs' local nodes, and one layer over the links and all their shared nodes."""
     runs, parts = [], []
     for member, run, share in zip(feature_map.members, solved, shares.tolist(), strict=False):
-        runs.append(TableRun(member, run.cells, run.node_weights * share, share))
         parts.append(member.shared.unwhitened(run.shared_weights * share))
+        centres = member.shared.centres.astype(feature_map.dtype)
+        member = replace(member, shared=replace(member.shared, centres=centres, whitening=np.zeros((0, 0))))
+        cells = run.cells if member.has_cells else no_cells()
+        runs.append(TableRun(member, cells, run.node_weights[: len(cells.members)] * share, share))
     links, hidden, intercepts = zip(*parts, strict=True)
     return tuple(runs), Layer(np.concatenate([np.sum(links, axis=0), *hidden]), np.sum(intercepts, axis=0))
-
-
-def with_links(head: Layer, links: Layer) -> Layer:
-    """The head with a layer on the code alone added to it."""
-    n_nodes = len(head.weights) - len(links.weights)
-    return head + Layer(np.pad(links.weights, ((0, n_nodes), (0, 0))), links.intercept)

@@ -125,7 +125,7 @@ class OneRowNetwork:
         out = self._network.links(entries)
         for run in self._runs:
             run.add_to(out, entries)
-        return bend(out[None], self._network.knee)
+        return bend(self._network.finished(entries[None], out[None]), self._network.knee)
 
 
 def for_one_row(network: TableNetwork) -> OneRowNetwork:
@@ -149,6 +149,8 @@ class _Run:
 
     def add_to(self, out: Array, code: Array) -> None:
         _add_nodes(code[self._entries[0]], out, *self._shared)
+        if not self._run.member.has_cells:
+            return
         entries = code[self._entries[1]]
         if (cell := _locate(entries, *self._tree)) not in self._local:
             self._local[cell] = self._cell(cell)

@@ -12,7 +12,7 @@ import numpy as np
 from rvfldl_dask._data.blocks import Block, Partition, in_blocks, join
 from rvfldl_dask._data.partitions import PARTITION_ROWS
 from rvfldl_dask._data.sources import Source
-from rvfldl_dask._execution.jobs import Executor, Persisted, Workers, job
+from rvfldl_dask._execution.jobs import Executor, Persisted, Workers, add_all, job
 from rvfldl_dask._method.checkpoint import SumsCheckpoint
 from rvfldl_dask._method.reduction import Partitions, Reduction, Stage
 from rvfldl_dask._stored import Array
@@ -38,7 +38,8 @@ class _Routed:
 
 def _route(partition: Partition, no_rows: Block, *runs: RunCells) -> _Routed:
     rows = replace(join([no_rows, *map(Block.weighing, partition.blocks())]), numbers=None)
-    feature_map = runs[0].feature_map
+    if not (feature_map := runs[0].feature_map).has_cells:
+        return _Routed(rows, np.zeros((len(rows), len(runs)), np.int32))
 
     def locate(X: Array) -> Array:
         codes = feature_map.code.encode(X, feature_map.dtype, training=True)
@@ -68,6 +69,10 @@ def _add_rows(
         return earlier
     sums = sum_cells(run.group(numbers), centres, objective, rows, cells)
     return (sums if earlier is None else earlier[0] + sums,)
+
+
+def _add_sums(*parts: tuple[CellSums]) -> tuple[CellSums]:
+    return (add_all(*(sums for (sums,) in parts)),)
 
 
 def partitions_per_stage(threads: int) -> int:
@@ -134,8 +139,10 @@ class CellPass(Reduction[CellSums, RunSums]):
 
     def chunk(self, partitions: Partitions) -> Stage:
         places, no_rows = self.places(), self._sources[0].no_rows()
+        has_cells = self._runs[0].value.feature_map.has_cells
+        n_workers = max(places) + 1 if has_cells else self.executor.workers.count
         routed = [
-            job("route-rows", _route, partition, no_rows, *self._runs, place=at % (max(places) + 1))
+            job("route-rows", _route, partition, no_rows, *self._runs, place=at % n_workers)
             for at, partition in enumerate(partitions)
         ]
         objective, stage = Persisted(self._objective, "objective"), Stage()
@@ -145,8 +152,16 @@ class CellPass(Reduction[CellSums, RunSums]):
                 job("shuffle-rows", _pick, rows, number, cells, tags=tags, place=rows.place)
                 for rows in routed
             ]
-            args = (run, cells, self._centres, objective, self.held[slot].get(0))
-            stage[slot, 0] = job("sum-cells", _add_rows, *args, *parts, tags=tags, place=places[slot])
+            args, earlier = (run, cells, self._centres, objective), self.held[slot].get(0)
+            if has_cells:
+                summed = job("sum-cells", _add_rows, *args, earlier, *parts, tags=tags)
+            else:  # the sums are small, so they travel
+                apart = [
+                    job("sum-cells", _add_rows, *args, None, part, tags=tags, place=part.place)
+                    for part in parts
+                ]
+                summed = job("add-gram-blocks", _add_sums, *filter(None, [earlier, *apart]), tags=tags)
+            stage[slot, 0] = replace(summed, place=places[slot])
         return stage
 
     def finalize(self, totals: list[Persisted]) -> RunSums:

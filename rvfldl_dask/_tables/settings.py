@@ -1,6 +1,6 @@
 """The table network's parameters, its limits, and the sizes that follow from the number of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from rvfldl_dask._stored import Array, from_values, stored
 
 HELD_OUT_ONE_IN = 5
 FEW_ROWS = 3000  # up to here, one cell holds every row
+_VERY_FEW_ROWS = 1000
 _MOST_SHARED_NODES = 320
 _MOST_ROWS_IN_FLOAT64 = 1000
 _MOST_KEPT_VALUES = 2**25
@@ -45,7 +46,7 @@ class TableLimits:
 
 
 def shared_nodes(n_rows: int) -> int:
-    return min(_MOST_SHARED_NODES, -(-n_rows // 10))
+    return min(_MOST_SHARED_NODES, -(-n_rows // 25))
 
 
 @stored("table-view")
@@ -74,9 +75,11 @@ class View:
 def choose_views(n_rows: int, has_steps: bool, n_runs: int | None = None) -> list[View]:
     """The view of each run. Runs of one view share their metrics, and differ in their centres and cells."""
     names = ["plain", "binned"] if has_steps else ["plain"]
-    if n_rows <= FEW_ROWS:  # every row must help to judge, and averaging steadies metrics from few rows
+    if n_rows <= _VERY_FEW_ROWS:  # every row must help to judge, and averaging steadies metrics from few rows
         views = [View(name, part, 3) for part in range(3) for name in names]
         views.insert(len(names), View("even"))
+    elif n_rows <= FEW_ROWS:
+        views = [*(View(name, 0, HELD_OUT_ONE_IN) for name in names), View("even")]
     else:
         views = [View(name, 0, HELD_OUT_ONE_IN) for name in names] + [View("even")] * (not has_steps)
         views *= 2
@@ -103,6 +106,7 @@ class TableSettings:
     mu2: float | None = None
     fit_dictionary: bool = True
     keep_sums: bool = True
+    monotonic_cst: Mapping[str, int] | Sequence[int] | None = None
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "TableSettings":

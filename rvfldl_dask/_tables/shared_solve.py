@@ -7,6 +7,7 @@ fixed point). That needs the sums alone, so an update chooses them again without
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from rvfldl_dask._linalg.ridge import noise_floor
 from rvfldl_dask._linalg.triangular import inverse_factor
@@ -14,7 +15,7 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.code import TableCode
 
 _ROUNDS = 10
-_FIRST_PENALTY, _LEAST_PENALTY = 1.0, 1e-5
+_FIRST_PENALTY, _LEAST_PENALTY, _VAST_PENALTY = 1.0, 1e-5, 1e30
 # So many degrees of freedom draw each penalty to this one. They are not drawn to each other, or one column
 # with sharp steps would let all the others fit noise.
 _PRIOR_FREEDOM, _PRIOR_PENALTY = 0.3, 10.0
@@ -65,9 +66,13 @@ def penalty_groups(code: TableCode, n_nodes: int) -> Array:
 
 
 def solve_shared(
-    system: SharedSystem, groups: Array, dtype: str, penalty: float | None, damping: Array | None = None
-) -> SharedSolution:
-    """With a `penalty`, all links and shared nodes have that one. `damping` multiplies each group's own."""
+    system: SharedSystem, groups: Array, dtype: str, penalty: float | None, damping: Array | None = None,
+    signs: Array | None = None,
+) -> SharedSolution:  # fmt: skip
+    """With a `penalty`, all links and shared nodes have that one. `damping` multiplies each group's own.
+
+    `signs` are those that the links' weights for the last output may have, or 0 for either.
+    """
     floor = max(_LEAST_PENALTY, noise_floor(system.magnitude[: len(groups)] + 1e-30, dtype))
     solution = solve_penalised(system.gram, np.full(len(groups), penalty or _FIRST_PENALTY), floor)
     for _ in range(_ROUNDS if penalty is None else 0):
@@ -75,8 +80,24 @@ def solve_shared(
     if damping is not None and penalty is None:
         factors = np.append(damping, 1.0)[groups.clip(max=len(damping))]
         solution = solve_penalised(system.gram, solution.penalties * factors, floor)
+    if signs is not None:
+        solution = _with_signs(system.gram, solution, signs, floor)
     earlier = (solve_penalised(gram, solution.penalties, floor).weights for gram in system.earlier)
     return replace(solution, earlier=tuple(earlier))
+
+
+def _with_signs(gram: Array, free: SharedSolution, signs: Array, floor: float) -> SharedSolution:
+    """Bounded least squares finds the weights that must be zero, and a vast penalty holds them there."""
+    bound = np.flatnonzero(signs)
+    whitening = inverse_factor(free.factor[:, bound].T @ free.factor[:, bound])
+    sizes = nnls(whitening * signs[bound], whitening @ free.weights[bound, -1], maxiter=100 * len(bound))[0]
+    penalties = free.penalties.copy()
+    penalties[bound[sizes == 0]] = _VAST_PENALTY
+    solution = solve_penalised(gram, penalties, floor)
+    # The first of two classes mirrors the second, and rounding must not give either a wrong sign.
+    wanted = np.outer(signs[bound], [-1, 1][-solution.weights.shape[1] :])
+    solution.weights[bound] = wanted * (wanted * solution.weights[bound]).clip(0)
+    return solution
 
 
 def _likelier_penalties(system: SharedSystem, groups: Array, solution: SharedSolution) -> Array:

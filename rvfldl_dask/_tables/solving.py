@@ -23,6 +23,7 @@ from rvfldl_dask._tables.elimination import (
 from rvfldl_dask._tables.feature_map import TableMap
 from rvfldl_dask._tables.points import Points
 from rvfldl_dask._tables.routing import RunSums, group_places
+from rvfldl_dask._tables.settings import FEW_ROWS
 from rvfldl_dask._tables.shared_solve import SharedSolution, SharedSystem, penalty_groups, solve_shared
 
 # A node's response is held until its run's shared solve, so large runs are solved one after another.
@@ -46,6 +47,8 @@ class SolvedRun:
 
 def _draw_cells(feature_map: TableMap, run: int, centres: Array, cell_rows: int) -> Cells:
     rng = np.random.default_rng((feature_map.hasher.seed, run, 1))
+    if run and len(centres) <= FEW_ROWS:  # one run without borders is enough, and halves cost a quarter
+        cell_rows = min(cell_rows, FEW_ROWS // 2)
     whole = len(centres) <= cell_rows
     positions = np.zeros((len(centres), 0)) if whole else feature_map.positions(centres, run)
     return grow_cells(positions, cell_rows, rng)
@@ -93,6 +96,8 @@ def solve_from_rows(
 
 
 def _locate(run: RunCells, points: Points) -> Array:
+    if len(run.cells) == 1:
+        return np.zeros(len(points), np.intp)
     return run.cells.locate(run.feature_map.positions(points.X, run.run))
 
 
@@ -119,7 +124,7 @@ def solve_from_sums(
 def _solve_shared(run: RunCells, system: SharedSystem, penalty: float | None) -> SharedSolution:
     feature_map, member = run.feature_map, run.feature_map.members[run.run]
     groups = penalty_groups(feature_map.code, len(member.shared))
-    return solve_shared(system, groups, feature_map.dtype, penalty, member.damping)
+    return solve_shared(system, groups, feature_map.dtype, penalty, member.damping, feature_map.code.signs())
 
 
 def _collect(run: RunCells, solution: SharedSolution, *parts: SolvedCells) -> SolvedRun:
@@ -150,6 +155,6 @@ def _solve(
         ]
         jobs.append(job("collect-run", _collect, run, solution, *parts, tags=tags, place=system.place))
     n_nodes, n_groups = len(runs[0].value.cells.members), len(eliminations[0])
-    step = max(NODES_AT_ONCE // n_nodes, -(-executor.threads // n_groups))
+    step = max(NODES_AT_ONCE // max(n_nodes, 1), -(-executor.threads // n_groups))
     batches = (jobs[start : start + step] for start in range(0, len(jobs), step))
     return [solved for batch in batches for solved in executor.run(batch, "Solving cells")]

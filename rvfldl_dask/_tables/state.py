@@ -66,9 +66,13 @@ def resumed(
         forget, new = not (keep or left), rows_that_came(training.source) if left else training.source
         code = grown_within_room(state.feature_map.code, frozen.seen, new, forget, training.executor)
         state = state.with_code(replace(code, growth=code.growth.having_seen(sample.rows.X, forget)))
+    moved, n_outputs = training.task.moved_outputs(earlier), training.task.n_outputs
+    if moved is not None and (link := state.feature_map.link) is not None:
+        state = replace(
+            state, feature_map=replace(state.feature_map, link=link.with_classes(moved, n_outputs))
+        )
     if not keep:
         return replace(state, sample=sample, frozen=frozen and replace(frozen, sums=left))
-    moved, n_outputs = training.task.moved_outputs(earlier), training.task.n_outputs
     rows = state.sample.rows.weighted(keep)
     old = replace(state.sample, rows=rows if moved is None else rows.relabelled(moved))
     if frozen is None:

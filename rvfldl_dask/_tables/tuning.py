@@ -21,7 +21,8 @@ from rvfldl_dask._tables.shared_solve import SharedSystem, penalty_groups, solve
 _MOST_VALUES = 2**24 + 2**23  # of the tuning sample's codes
 _MOST_ROWS = 2**16
 _PILOT_ROWS = 2**14
-_WIDE_PATCH, _WIDE_STEPS = 512, 28
+_WIDE_PATCH, _WIDE_STEPS = 384, 24
+LEAST_GAIN = 0.007  # the share of the squared error for which further steps, or cells, are worth their cost
 _NEAR_PATCH, _NEAR_STEPS = 384, 36
 _TESTED_PATCHES = 16
 _MOST_MIXED = 64
@@ -82,7 +83,7 @@ class _Patches:
         periods = self.rows.periods
         return self.rows[places if periods is None else places[np.argsort(periods[places], kind="stable")]]
 
-    def wide(self, metric: Metric, step: int) -> Iterator[Patch]:
+    def wide(self, metric: Metric) -> Iterator[Patch]:
         """Rows from everywhere, which show the broad shape of the target."""
         n_rows = len(self.rows.codes)
         for _ in range(1 if n_rows <= 2 * _WIDE_PATCH else 2):
@@ -101,7 +102,7 @@ class _Neighbourhoods:
         self._chances = chances / chances.sum()
         self._ahead: list[Array] = []
 
-    def __call__(self, metric: Metric, step: int) -> Iterator[Patch]:
+    def __call__(self, metric: Metric) -> Iterator[Patch]:
         if not self._ahead:  # the search is the larger cost, so one serves several steps
             embedded = metric.embed(self._patches.rows.codes)
             middles = self._patches.rng.choice(len(embedded), 4 * self._per_step, p=self._chances)
@@ -110,10 +111,27 @@ class _Neighbourhoods:
         return (self._patches.at(self._ahead.pop()) for _ in range(self._per_step))
 
 
+@dataclass
+class _Progress:
+    """Whether the held-out error on some patches is still falling. They are drawn when it is first asked."""
+
+    draw: Callable[[Metric], Iterator[Patch]]
+    gain: float = -np.inf
+    patches: Sequence[Patch] = ()
+
+    def __call__(self, metric: Metric, penalty: float) -> bool:
+        self.patches = self.patches or [*self.draw(metric)]
+        before, self.gain = self.gain, held_out_gain(metric, penalty, self.patches)
+        return 1 - self.gain < (1 - LEAST_GAIN) * (1 - before)
+
+
 def _chances(points: Points) -> Array | None:
-    """Each point's chance to be drawn, if some class is so rare that even chances would miss it."""
+    """Each point's chance to be drawn, if even chances would miss a rare class or the heavy rows."""
     if not np.allclose(points.targets.sum(axis=1), 1) or points.targets.min() < 0:  # not classes
-        return None
+        if np.ptp(points.weights) == 0:
+            return None
+        boosts = points.weights.clip(0.25 * points.weights.mean(), 4 * points.weights.mean())
+        return boosts / boosts.sum()
     classes = points.targets.argmax(axis=1)
     sizes = np.bincount(classes)
     boosts = (_LEAST_SHARE * len(points) / np.count_nonzero(sizes) / sizes[classes]).clip(min=1)
@@ -124,6 +142,8 @@ def _learner(code: TableCode, view: str, codes: Array) -> MetricLearner:
     entries = slice(code.n_smooth, code.n_frozen) if view == "binned" else slice(0, code.n_plain)
     n_rows, groups = len(codes), np.unique(code.groups()[entries], return_inverse=True)[1]
     varying = np.bincount(groups, np.ptp(codes[:, entries], axis=0))[groups] > 0
+    if (signs := code.signs()) is not None:
+        varying &= signs[entries] == 0
     mixable = [n for n in (code.n_plain, code.n_smooth) if n <= _MOST_MIXED and view == "plain"]
     freedom = 0.0 if view == "even" else min(1.0, float(np.sqrt(n_rows / _FREE_FROM_ROWS)))
     # The penalty stays for all later batches, and a few rows can't prove that there is no noise.
@@ -152,7 +172,9 @@ def _tune_view(
         patches = _Patches(rows, rng, chances)
         learner = _learner(code, view.name, codes)
         first = learner.first_guess(codes, _FIRST_SHAPES[view.name])
-        found = learner.learn(first, patches.wide, _WIDE_STEPS)
+        found = learner.learn(
+            first, patches.wide, _WIDE_STEPS if learner.freedom else _WIDE_STEPS // 2, _Progress(patches.wide)
+        )
         shared = [
             place_nodes(
                 learner.metric(found), codes[rng.choice(n_rows, n_shared, n_rows < n_shared, chances)]
@@ -167,12 +189,12 @@ def _tune_view(
             left = replace(patches, rows=replace(rows, targets=residuals))
             halfway = {"groups": found.groups / 2, "entries": found.entries / 2, "shape": first.shape}
             start = replace(found, scale=found.scale + 0.5, penalty=np.zeros(1), **halfway)
-            found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS)
+            tested = _Neighbourhoods(left, _TESTED_PATCHES)
+            found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS, _Progress(tested, 0.0))
             metric = learner.metric(found)
-            tested = _Neighbourhoods(left, _TESTED_PATCHES)(metric, 0)
-            gain = held_out_gain(metric, float(np.exp(found.penalty[0])), tested)
+            gain = held_out_gain(metric, float(np.exp(found.penalty[0])), tested(metric))
         elif n_rows > _WIDE_PATCH:
-            found = learner.learn(found, _Neighbourhoods(patches, 2), _NEAR_STEPS // 3)
+            found = learner.learn(found, _Neighbourhoods(patches, 2), _NEAR_STEPS // 3, lambda *_: True)
         local, penalty = learner.metric(found), float(np.exp(found.penalty[0]))
         return [
             TableMember(view, nodes, local, penalty, _projection(local, codes), damping, gain)

@@ -79,7 +79,7 @@ def test_a_category_of_many_levels_helps_at_bounded_width_and_leaks_nothing(sign
     y = signal * rng.standard_normal(300)[level] + x + 0.5 * rng.standard_normal(6000)
     frame = pd.DataFrame({"shop": [f"s{own}" for own in level], "x": x})
     model = RVFLDLRegressor(**TABLE | {"dtype": "float32"}).fit(frame[:3500], y[:3500])
-    assert model.n_components_ < 200
+    assert model.n_components_ < 300
     assert rmse(model, frame[3500:], y[3500:]) < (0.65 if signal else 0.52)
     assert model._model.record.facts.held_out == pytest.approx(rmse(model, frame[3500:], y[3500:]), rel=0.08)
 

@@ -124,11 +124,11 @@ def test_a_regressors_updates_do_not_depend_on_their_cuts(form):
 
 
 @pytest.mark.parametrize("noise", [0.05, 20])
-def test_cells_that_gain_nothing_get_fewer_nodes(monkeypatch, noise):
+def test_cells_that_gain_nothing_get_no_nodes(monkeypatch, noise):
     from rvfldl_dask import RVFLDLRegressor
 
     monkeypatch.setattr(settings, "USUAL_LIMITS", settings.TableLimits(node_rows=3100, n_nodes=1600))
     monkeypatch.setattr(drawing, "_TELLING_ROWS", 3000)
     X, y = waves(3200, noise=noise)
     model = RVFLDLRegressor(n_runs=1, random_state=0).fit(X, y)
-    assert model._model.record.facts.n_local_nodes == (1600 if noise < 1 else 200)
+    assert model._model.record.facts.n_local_nodes == (1600 if noise < 1 else 0)

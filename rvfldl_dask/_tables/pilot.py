@@ -1,0 +1,87 @@
+"""Fit an additive model to the sample, with and without a link, and choose between the two."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logit
+
+from rvfldl_dask._linalg.ridge import Layer
+from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.code import TableCode
+from rvfldl_dask._tables.link import Link
+from rvfldl_dask._tables.points import Points
+from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN
+from rvfldl_dask._tables.shared_solve import SharedSystem, solve_penalised, solve_shared
+from rvfldl_dask._tasks.base import Task
+from rvfldl_dask._tasks.classification import Classification
+from rvfldl_dask._tasks.regression import Regression
+
+_FEWEST_ROWS, _MOST_ROWS = 200, 2**15
+_NEWTON_STEPS = 4
+_MARGIN = 1.1  # a link is used unless it raises the squared error by more than this factor
+_LEAST_SLOPE = 0.02  # of the mean one. On a flatter tangent, later rows could not overrule the pilot.
+
+
+def _system(codes: Array, targets: Array, weights: Array) -> SharedSystem:
+    design = np.hstack([codes, np.ones((len(codes), 1)), targets], dtype=codes.dtype)
+    design *= np.sqrt(weights).astype(codes.dtype)[:, None]
+    gram = (design.T @ design).astype(np.float64)
+    return SharedSystem(gram, np.diagonal(gram), len(design))
+
+
+def _allowed_link(rows: Points, task: Task) -> Link | None:
+    """The logit for two classes, and the logarithm for one target that was never negative; still unfitted."""
+    if len(rows) < _FEWEST_ROWS or np.ptp(rows.targets[:, -1]) == 0:
+        return None
+    mean = float(np.average(rows.targets[:, -1], weights=rows.weights))
+    if isinstance(task, Classification) and task.n_outputs == 2:
+        low = float(logit(_LEAST_SLOPE * min(mean, 1 - mean)))
+        return Link("logit", np.array([1.0, 0.0]), np.array([-1.0, 1.0]), 0.0, low, -low)
+    if isinstance(task, Regression) and task.n_outputs == 1 and np.all(task.non_negative):
+        zero = float(-task.mean[0] / task.scale[0])
+        low, high = np.log([_LEAST_SLOPE * (mean - zero), rows.targets.max() - zero]).tolist()
+        return Link("log", np.array([zero]), np.ones(1), zero, low, high)
+    return None
+
+
+def _fitted(link: Link, codes: Array, groups: Array, rows: Points) -> Link:
+    """By iteratively reweighted least squares, from each row's target drawn towards the mean."""
+    values = (rows.targets[:, -1:] - link.offset[-1]).clip(0)
+    start = (values + 3 * np.average(values, axis=0, weights=rows.weights)) / 4
+    eta = np.log(start) if link.name == "log" else logit(start)
+    for step in range(_NEWTON_STEPS):
+        link = replace(link, unit_slope=float(np.average(link.curve(eta[:, 0])[1], weights=rows.weights)))
+        targets, weights = link.linearised(eta, rows.targets, rows.weights)
+        system = _system(codes, targets[:, -1:], weights)
+        if step == 0:
+            solution = solve_penalised(system.gram, np.ones(len(groups)), 0.01)
+        elif step == 1:
+            solution = solve_shared(system, groups, "float32", None)
+        else:
+            solution = solve_penalised(system.gram, solution.penalties, solution.penalties.min())
+        link = replace(link, weights=solution.weights[:-1, 0], intercept=float(solution.weights[-1, 0]))
+        eta = link.pilot(codes)
+    return link
+
+
+def fit_pilot(
+    code: TableCode, points: Points, task: Task, only_for_link: bool = False
+) -> tuple[Link | None, Layer]:
+    """The link, if one serves; and the additive model without it."""
+    # The first rows are those that the runs are judged on, so the pilot never learns them.
+    n_tested = len(points) // HELD_OUT_ONE_IN
+    tested, learned = points[: min(n_tested, _MOST_ROWS)], points[n_tested:][:_MOST_ROWS]
+    if (link := _allowed_link(learned, task)) is None and only_for_link:
+        return None, Layer(np.zeros(0), np.zeros(0))
+    codes, groups = code.encode(learned.X, "float32", True, code.n_frozen), code.groups()[: code.n_frozen]
+    weights = solve_shared(_system(codes, learned.targets, learned.weights), groups, "float32", None).weights
+    straight = Layer(weights[:-1], weights[-1])
+    if link is None:
+        return None, straight
+    link = _fitted(link, codes, groups, learned)
+    codes = code.encode(tested.X, "float32", True, code.n_frozen)
+    outputs = link.tangent(link.pilot(codes)).means, straight(codes)
+    with_link, without = (tested.weights @ np.square(found - tested.targets).sum(axis=1) for found in outputs)
+    return replace(
+        link, is_curved=code.monotone is not None
+    ) if with_link < _MARGIN * without else None, straight
