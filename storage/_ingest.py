@@ -10,7 +10,6 @@ from itertools import islice
 from rvfldl_dask._errors import InputError, StorageError
 from rvfldl_dask.storage._changes import SEEN, Arrival, Draft, Transaction
 from rvfldl_dask.storage._files import locate
-from rvfldl_dask.storage._fingerprints import Fingerprint, fingerprint
 from rvfldl_dask.storage._index import Run
 from rvfldl_dask.storage._keys import KeyFault, RowCounts
 from rvfldl_dask.storage._layout import admits, founding_layout
@@ -19,7 +18,7 @@ from rvfldl_dask.storage._location import Location, MissingError, Url, redact
 from rvfldl_dask.storage._manifest import Batch, Manifest
 from rvfldl_dask.storage._readers import Expected, ReadOptions, Unit, check_classes, list_units, open_units
 from rvfldl_dask.storage._readers.screening import Part, Reading
-from rvfldl_dask.storage._recognition import KnownBatches
+from rvfldl_dask.storage._recognition import Fingerprint, KnownBatches, fingerprint
 from rvfldl_dask.storage._segment_writer import write_segments
 from rvfldl_dask.storage._segments import SEGMENTS, SKIPPED
 from rvfldl_dask.storage._tally import Tally

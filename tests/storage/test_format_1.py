@@ -10,7 +10,7 @@ from stored_data import contents, flip_bit, saver
 from rvfldl_dask import StorageError, load_model
 from rvfldl_dask.storage import ReadOptions, Registry, Store, ingest, restore, withdraw, write_blocks
 from rvfldl_dask.storage._bundle import read_arrays, read_meta
-from rvfldl_dask.storage._fingerprints import _options_text
+from rvfldl_dask.storage._recognition import _options_text
 from rvfldl_dask.storage._registry import resolve_model
 
 FILES = Path(__file__).with_name("format_1")
