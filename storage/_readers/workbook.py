@@ -36,6 +36,7 @@ from rvfldl_dask.storage._words import is_total, listed
 Cell = str | float | date | time | timedelta
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>(?!\s*</)')
+_ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _HEAD_ROWS = 2000
 _NEAR_DAYS = 20 * 365  # how far from a column's dates a bare number may lie to be one of them
 
@@ -164,6 +165,22 @@ def _xlsb_span(archive: zipfile.ZipFile, name: str) -> tuple[int, int, int]:
     return height, width, n_filled
 
 
+def _check_ods(archive: zipfile.ZipFile, name: str) -> None:
+    """calamine loads all of its sheets at once. A row or cell may stand for many that are alike."""
+    row = height = width = n_filled = 0
+    for _, item in ElementTree.iterparse(archive.open("content.xml")):
+        if item.tag == f"{_ODS_TABLE}table-row":
+            row, column = row + (n_rows := int(item.get(f"{_ODS_TABLE}number-rows-repeated", 1))), 0
+            for cell in item:
+                column += (n_columns := int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1)))
+                if any(key.endswith(("value-type", "formula")) for key in cell.attrib):
+                    height, width, n_filled = row, max(width, column), n_filled + n_rows * n_columns
+            item.clear()
+        elif item.tag == f"{_ODS_TABLE}table":
+            _check_span(f"{name}, sheet {item.get(f'{_ODS_TABLE}name')!r},", height, width, n_filled)
+            row = height = width = n_filled = 0
+
+
 def _read_sheets(file: File, wanted: str | None) -> tuple[list[_Sheet], datetime]:
     """The sheet of that name, or else the visible ones that match it; and the day of the serial number 0."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
@@ -177,6 +194,8 @@ def _read_sheets(file: File, wanted: str | None) -> tuple[list[_Sheet], datetime
         size = sum(item.file_size for item in archive.infolist())
         check_whole(size, f"{file.name}, unpacked,", "save it as CSV")
         members = archive.namelist()
+    if "content.xml" in members:
+        _check_ods(archive, file.name)
     if "xl/workbook.xml" in members and re.search(rb'date1904="(1|true)"', archive.read("xl/workbook.xml")):
         epoch = datetime(1904, 1, 1)
     try:

@@ -161,6 +161,30 @@ def test_a_far_cell_in_a_binary_workbook(tmp_path):
     read(path, x_key="Data").check(X, None)
 
 
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_a_far_cell_in_an_open_document(tmp_path, is_filled):
+    def row(values, before=""):
+        cells = (f'<table:table-cell office:value-type="float" office:value="{value}"/>' for value in values)
+        return f"<table:table-row>{before}{''.join(cells)}</table:table-row>"
+
+    gap = '<table:table-row table:number-rows-repeated="89987"><table:table-cell/></table:table-row>'
+    far = row([7] * is_filled, '<table:table-cell table:number-columns-repeated="999"/>')
+    space = "urn:oasis:names:tc:opendocument:xmlns"
+    with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f'<office:spreadsheet xmlns:office="{space}:office:1.0" xmlns:table="{space}:table:1.0">'
+            f'<table:table table:name="Data">{"".join(map(row, X))}{gap}{far}</table:table>'
+            "</office:spreadsheet>",
+        )
+    if is_filled:
+        refused(path, "sheet 'Data', has values as far as row 90,000 and column 1,000")
+    else:
+        read(path).check(X, None)
+
+
 def test_a_workbook_past_the_limit_is_refused(save, tmp_path, monkeypatch):
     content = save(Data=[HEADER, *ROWS]).read_bytes()
     monkeypatch.setattr(workbook, "MAX_WORKBOOK_BYTES", len(content))
