@@ -23,6 +23,7 @@ from rvfldl_dask._stored import Array, from_values, rebuild
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.reconstruction import Reconstruction
+from rvfldl_dask._tasks.regression.quantiles import ErrorQuantiles
 from rvfldl_dask.storage._documents import Document
 
 if TYPE_CHECKING:
@@ -87,7 +88,12 @@ def contents_of(meta: Document, arrays: Mapping[str, Array]) -> dict[str, Any]:
     """The parts that `write_model` saves. Format 1 has no task or schema, and a temperature in its model."""
     trees = _renamed(meta["contents"])
     temperature = trees["model"]["fields"].pop("temperature") if _is_first(meta) else 1.0
+    residuals = None if _is_first(meta) else rebuild(trees["task"]["fields"].pop("residuals", None), arrays)
     parts = {key: rebuild(tree, arrays) for key, tree in trees.items()}
+    if residuals is not None:  # format 2 has the same quantiles of the errors for every prediction
+        knots, levels = np.arange(2.0), np.linspace(0, 1, len(residuals))
+        errors = tuple(ErrorQuantiles(knots, levels, np.tile(column, (2, 1))) for column in residuals.T)
+        parts["task"] = replace(parts["task"], errors=errors)
     if _is_first(meta):
         record, classes, params = parts["record"], parts["classes"], parts["params"]
         # It saved the parameters as they were set last, and the text of those that it was fitted with.

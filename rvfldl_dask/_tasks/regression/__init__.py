@@ -1,7 +1,7 @@
 """Regression: one or more numeric targets, with intervals from held-out residuals."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import InitVar, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -71,17 +71,10 @@ class Regression(Supervised):
     width: Array | float = 0.0
     limits: Array | None = None
     correlation: Skill | None = None
-    residuals: InitVar[Array | None] = None
 
     name, noun, higher_is_better = "regression", "a regressor", False
     metric = held_out_metric = "rmse"
     scores_type = RegressionScores
-
-    def __post_init__(self, residuals: Array | None) -> None:
-        if residuals is not None:  # format 2 has the same quantiles of the errors for every prediction
-            knots, levels = np.arange(2.0), np.linspace(0, 1, len(residuals))
-            errors = tuple(ErrorQuantiles(knots, levels, np.tile(column, (2, 1))) for column in residuals.T)
-            object.__setattr__(self, "errors", errors)
 
     @classmethod
     def prepare(cls, source: Source) -> Source:
