@@ -82,7 +82,7 @@ class Trained(Generic[_Kept_co]):
 
     `task` is calibrated. `scored` holds the outputs for rows that they were not learned from, if there are
     any. `state` is what an update goes on from, if the method keeps it. With a `backtest`, the `numbers` of
-    `scored` are its periods.
+    `scored` are its periods. `held_out_rows` are those same rows with their features, if the method says.
     """
 
     predictor: Predictor
@@ -91,6 +91,7 @@ class Trained(Generic[_Kept_co]):
     scored: Block | None
     state: _Kept_co | None = None
     backtest: Backtest | None = None
+    held_out_rows: Block | None = None
 
 
 class Method(ABC, Generic[State]):

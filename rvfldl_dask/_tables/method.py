@@ -256,7 +256,7 @@ class TableMethod(Method[TableState]):
             network = TableNetwork(feature_map.code, runs, head, centres, restorer, knee, dtype, link)
             rows = held_out.scored(bend(outputs, knee))
             facts = table_facts(network, solved, held_out, task.score(rows), task, settings.n_folds)
-            return Trained(network, task.calibrated(rows), facts, rows, backtest=judged.backtest)
+            return Trained(network, task.calibrated(rows), facts, rows, None, judged.backtest, held_out.rows)
 
 
 def _among(points: Points, sample: Sample) -> Array:
