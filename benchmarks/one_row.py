@@ -51,12 +51,12 @@ def main() -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
-        model.export(path := Path(folder, "letter.onnx"))
+        model.export(path := Path(folder, "letter.onnx"), exact=True)
         session, size = onnxruntime.InferenceSession(path, options), path.stat().st_size
     peer = LGBMClassifier(n_jobs=1, verbose=-1).fit(data.X_train, data.y_train)
     times = {
         "RVFLDLClassifier.predict": ours,
-        f"Its ONNX file, of {size / 1e6:.1f} MB": milliseconds(
+        f"Its exact ONNX file, of {size / 1e6:.1f} MB": milliseconds(
             lambda row: session.run(None, {"X": row}), rows
         ),
         "LGBMClassifier.predict (target <= 1)": milliseconds(peer.predict, rows),

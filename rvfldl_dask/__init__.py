@@ -54,8 +54,10 @@ def __getattr__(name: str) -> Any:
 
 
 def _load_pyfunc(path: str) -> Any:
-    """MLflow calls this for a saved model that was logged with loader_module="rvfldl_dask"."""
-    return __getattr__("load_model")(path)
+    """MLflow calls this for an ONNX file or a saved model, logged with loader_module="rvfldl_dask"."""
+    if _Path(path).is_dir():
+        return __getattr__("load_model")(path)
+    return _import_module(f"{__name__}._export.pyfunc").ServedFile(path)
 
 
 def __dir__() -> list[str]:

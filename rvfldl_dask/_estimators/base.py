@@ -27,7 +27,8 @@ from rvfldl_dask._estimators.inputs import (
     store_source,
 )
 from rvfldl_dask._estimators.presets import preset_parameters
-from rvfldl_dask._export import export_model
+from rvfldl_dask._export import export_model, to_onnx
+from rvfldl_dask._export.scores import HeldOutScores
 from rvfldl_dask._model.applying import apply_to_matrix, apply_to_source
 from rvfldl_dask._model.explanation import TASK_ROWS
 from rvfldl_dask._model.fitted import FittedModel
@@ -133,20 +134,52 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         later = {name: params[name] for name in FREE_IN_UPDATES if name in params and name != "class_weight"}
         write_model(replace(model, spec=model.spec.with_params(**later)), os.fspath(path))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], exact: bool = False) -> HeldOutScores:
         """Write the model as an ONNX file, which predicts with onnxruntime alone. Needs the extra "onnx".
 
         Parameters
         ----------
         path : str or path-like
-            A new file or fsspec URL. It is written only if its results agree with the model's.
+            A new file or fsspec URL.
+        exact : bool, default=False
+            Write the model as it is, with the training rows that it holds. By default the file has means of
+            ten or more rows in their place, and no level that fewer rows have.
+
+        Returns
+        -------
+        scores
+            The held-out `metric` of the `file` and of the `model`. It warns if the file's is much worse.
 
         Raises
         ------
         InputError
             For a dictionary learner, the svc head, the sparse coder and sampled codes.
         """
-        export_model(self._model, path)
+        return export_model(self._model, path, exact).scores.warned()
+
+    def log_to_mlflow(self, name: str, X: Any, exact: bool = False, **options: Any) -> Any:
+        """Log the file that `export` writes as an MLflow model with a signature. Needs mlflow, and "onnx".
+
+        Parameters
+        ----------
+        name : str
+            The logged model's name.
+        X : array or pandas data frame
+            Rows like those that will be served. Only their columns' names and types are logged.
+        exact : bool, default=False
+            As for `export`.
+        **options
+            For `mlflow.pyfunc.log_model`, such as `registered_model_name`.
+
+        Returns
+        -------
+        mlflow.models.model.ModelInfo
+        """
+        export = to_onnx(self._model, exact)
+        from rvfldl_dask._export.pyfunc import log_file
+
+        metadata = {"held_out": vars(export.scores.warned())} | options.pop("metadata", {})
+        return log_file(export.contents, name, X, metadata=metadata, **options)
 
     def _keep(self, arguments: Mapping[str, Any]) -> None:
         """Store a constructor's arguments as they are, under their names, as scikit-learn requires."""

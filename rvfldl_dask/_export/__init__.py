@@ -1,8 +1,10 @@
 """Export a fitted model as one ONNX file, which takes rows as the model does and needs onnxruntime alone."""
 
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._export.scores import HeldOutScores
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask.storage._files import require_new_file
@@ -27,20 +29,34 @@ def require_exportable(spec: ModelSpec) -> None:
         raise InputError("export needs onnx and onnxruntime: pip install 'rvfldl-dask[onnx]'")
 
 
-def to_onnx(model: FittedModel) -> bytes:
-    """The file's contents, checked against the model."""
+@dataclass(frozen=True)
+class Export:
+    """A file's contents, the model that they have been checked against, and its score."""
+
+    contents: bytes
+    model: FittedModel
+    scores: HeldOutScores
+
+
+def to_onnx(model: FittedModel, exact: bool) -> Export:
+    """Unless `exact`, the file holds a stand-in for the model, which has no training row."""
     require_exportable(model.spec)
-    from rvfldl_dask._export.checking import check
+    from rvfldl_dask._export.checking import check, usual_rows
     from rvfldl_dask._export.model import translate
+    from rvfldl_dask._export.rowless import without_rows
 
-    contents, inputs = translate(model)
-    check(contents, inputs, model)
-    return contents
+    stated, metric = model.record.facts.held_out, model.task.held_out_metric
+    held, scores = model, HeldOutScores(metric, stated, stated, f"on {model.record.validation.split}")
+    if not exact:
+        held, scores = without_rows(model)
+    contents, inputs = translate(held, {"holds_training_rows": exact, f"held_out_{metric}": scores.file})
+    check(contents, inputs, held, usual_rows(model))
+    return Export(contents, held, scores)
 
 
-def export_model(model: FittedModel, url: Url) -> int:
-    """Write a new file, which appears only when it is whole, and return its size in bytes."""
+def export_model(model: FittedModel, url: Url, exact: bool) -> Export:
+    """Write a new file, which appears only when it is whole."""
     place = require_new_file(url)
-    contents = to_onnx(model)
-    place.write(contents)
-    return len(contents)
+    export = to_onnx(model, exact)
+    place.write(export.contents)
+    return export

@@ -1,7 +1,6 @@
 """Run an exported file beside its model, on usual rows and on awkward ones."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -10,8 +9,8 @@ from scipy.ndimage import gaussian_filter
 from rvfldl_dask._coders.patch.coder import PatchCoder
 from rvfldl_dask._errors import DataWarning, InputError
 from rvfldl_dask._export.inputs import Inputs
-from rvfldl_dask._export.model import labels
-from rvfldl_dask._margin.model import MarginModel
+from rvfldl_dask._export.model import COVERAGE, labels
+from rvfldl_dask._export.rows import decoded_rows
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.migration import fills_gaps
 from rvfldl_dask._model.partly_labelled import supervised_part
@@ -19,25 +18,26 @@ from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.classification import Classification
+from rvfldl_dask._tasks.regression import Regression, interval_levels
 
 TOLERANCE = 1e-3  # of a probability, or of a target's standard deviation
 _ROWS, _MOST_VALUES = 128, 2**21
 _UNSEEN_KEY = 0.5  # keys are whole numbers
 
 
-def check(contents: bytes, inputs: Inputs, model: FittedModel) -> None:
+def check(contents: bytes, inputs: Inputs, model: FittedModel, usual: Array) -> None:
     """Raise an `InputError` unless the file gives the model's results."""
     rng = np.random.default_rng(0)
-    usual = _usual_rows(model, int(np.clip(_MOST_VALUES // model.schema.n_features, 4, _ROWS)), rng)
     X = inputs.as_fed(np.concatenate([usual, *_awkward_rows(usual, inputs, model, rng)]))
     if model.schema.column_kinds is None:
         X = _as_float32(X, usual, model)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     session = onnxruntime.InferenceSession(contents, options, providers=["CPUExecutionProvider"])
-    *label, found = session.run(None, inputs.feed(X))
+    outputs = session.run(None, inputs.feed(X))
     task, scores = model.task, model.predictor.scores(X)
     expected, unit = _results(model, scores)
+    found = outputs[-1] if isinstance(task, Classification) else np.stack(outputs)
     error = np.abs(found.reshape(expected.shape) - expected) / unit
     if not error.max() <= TOLERANCE:
         raise InputError(
@@ -48,17 +48,19 @@ def check(contents: bytes, inputs: Inputs, model: FittedModel) -> None:
     if isinstance(task, Classification):
         rivals = np.sort(expected)[:, -2] if task.threshold is None else task.threshold
         own = expected.max(axis=1) if task.threshold is None else expected[:, task.positive]
-        differ = label[0] != labels(task.classes)[task.decide(scores)]
+        differ = outputs[0] != labels(task.classes)[task.decide(scores)]
         if (differ & (np.abs(own - rivals) > 2 * TOLERANCE)).any():
             raise InputError("the model cannot be exported: the file's labels would differ from its own")
 
 
-def _results(model: FittedModel, scores: Array) -> tuple[Array, Any]:
-    """The probabilities or the predictions, and the unit of their errors."""
-    task: Any = model.task
+def _results(model: FittedModel, scores: Array) -> tuple[Array, Array | float]:
+    """The probabilities, or the predictions and their intervals' bounds; and the unit of their errors."""
+    task = model.task
     if isinstance(task, Classification):
         return task.chances(scores), 1.0
-    return task.unscaled(scores), task.scale * np.sqrt(task.n_outputs)
+    assert isinstance(task, Regression)
+    bounds = np.moveaxis(task.quantiles(scores, interval_levels(COVERAGE)), 2, 0)
+    return np.stack([task.unscaled(scores), *bounds]), task.scale * np.sqrt(task.n_outputs)
 
 
 def _as_float32(X: Array, usual: Array, model: FittedModel) -> Array:
@@ -68,7 +70,7 @@ def _as_float32(X: Array, usual: Array, model: FittedModel) -> Array:
     (exact, unit), (coarse, _) = (
         _results(model, model.predictor.scores(own)) for own in (usual, rounded[: len(usual)])
     )
-    if np.quantile((np.abs(exact - coarse) / unit).max(axis=1), 0.9) > TOLERANCE:
+    if np.quantile((np.abs(exact - coarse) / unit).max(axis=-1), 0.9) > TOLERANCE:
         warnings.warn(
             "the file's input X is float32, and rounding the rows to that changes the model's results; "
             "subtract a constant from columns that lie far from zero for their spread, or give instants as "
@@ -79,22 +81,22 @@ def _as_float32(X: Array, usual: Array, model: FittedModel) -> Array:
     return rounded
 
 
-def _usual_rows(model: FittedModel, n_rows: int, rng: np.random.Generator) -> Array:
-    """Training rows, or what the model has in their place: its atoms, or for patches made-up images."""
-    predictor = supervised_part(model.predictor)
+def usual_rows(model: FittedModel) -> Array:
+    """Training rows, or what an older model has in their place: its atoms, or for patches made-up images."""
+    rng, predictor = np.random.default_rng(0), supervised_part(model.predictor)
+    n_rows = int(np.clip(_MOST_VALUES // model.schema.n_features, 4, _ROWS))
+    found = [model.profile.background.rows.X] if model.profile.background else decoded_rows(predictor)
     if isinstance(predictor, TableNetwork):
-        return rng.choice(predictor.centres, n_rows).astype(np.float64)
-    assert isinstance(predictor, MarginModel | Network)
-    if isinstance(predictor, MarginModel):
-        rows = rng.choice(predictor.atoms, n_rows)
-    elif isinstance(predictor.coder, PatchCoder):
-        frame = predictor.coder.frame
-        noise = rng.standard_normal((n_rows // 4, *frame.shape))
-        blots = gaussian_filter(noise, (0, frame.shrink, frame.shrink, 0)).reshape(len(noise), -1)
-        rows = frame.centre + frame.spread * (blots / blots.std()).clip(-0.5)  # with flat areas
-    else:
-        rows = rng.choice(predictor.coder.restoring_atoms(predictor.dictionary), n_rows)
-    return predictor.scaler.undo(rows.astype(np.float64))
+        found = [predictor.centres]
+    if found:
+        return rng.choice(found[0], n_rows).astype(np.float64)
+    assert isinstance(predictor, Network) and isinstance(predictor.coder, PatchCoder)
+    frame = predictor.coder.frame
+    noise = rng.standard_normal((n_rows // 4, *frame.shape))
+    blots = gaussian_filter(noise, (0, frame.shrink, frame.shrink, 0)).reshape(len(noise), -1)
+    return predictor.scaler.undo(
+        frame.centre + frame.spread * (blots / blots.std()).clip(-0.5)
+    )  # with flat areas
 
 
 def _awkward_rows(usual: Array, inputs: Inputs, model: FittedModel, rng: np.random.Generator) -> list[Array]:

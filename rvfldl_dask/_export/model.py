@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rvfldl_dask._export.graph import Graph, Shape, Tensor
+from rvfldl_dask._export.graph import Graph, Shape, Tensor, join
+from rvfldl_dask._export.hyperplanes import Hyperplanes
 from rvfldl_dask._export.inputs import ROWS, Inputs
-from rvfldl_dask._export.networks import anchor_scores, margin_scores, network_scores
+from rvfldl_dask._export.networks import anchor_scores, hyperplane_scores, network_scores
 from rvfldl_dask._export.tables import table_scores
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._model.fitted import FittedModel
@@ -18,13 +19,15 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.classification.calibration import PIECES
-from rvfldl_dask._tasks.regression import Regression
+from rvfldl_dask._tasks.regression import Regression, interval_levels
 from rvfldl_dask.storage._labels import label_text
 
+COVERAGE = 0.9
 _SCORES: dict[type, Callable[[Any, Inputs], Tensor]] = {
     Network: network_scores,
     TableNetwork: table_scores,
-    MarginModel: margin_scores,
+    MarginModel: lambda model, inputs: hyperplane_scores(Hyperplanes.of(model), inputs),
+    Hyperplanes: hyperplane_scores,
     GraphClassifier: anchor_scores,
 }
 _DESCRIBED = (
@@ -33,16 +36,22 @@ _DESCRIBED = (
 )  # fmt: skip
 
 
-def translate(model: FittedModel) -> tuple[bytes, Inputs]:
-    """The file's contents, and its inputs."""
+def translate(model: FittedModel, described: dict[str, object]) -> tuple[bytes, Inputs]:
+    """The file's contents, and its inputs. `described` adds to its metadata."""
     graph, task = Graph(), model.task
     assert isinstance(task, Classification | Regression)
-    names = ("label", "probabilities") if isinstance(task, Classification) else ("prediction",)
+    names = (
+        ("label", "probabilities") if isinstance(task, Classification) else ("prediction", "lower", "upper")
+    )
     inputs = Inputs(graph, model.schema, names, model.text)
     scores = _SCORES[type(model.predictor)](model.predictor, inputs).astype(np.float64)
     outputs = _classes(task, scores) if isinstance(task, Classification) else _numbers(task, scores)
     summary = model.summary()
-    metadata = {key: json.dumps(summary[key]) for key in _DESCRIBED if summary.get(key) is not None}
+    described = (
+        {key: summary.get(key) for key in _DESCRIBED} | described | {"schema": model.schema.to_document()}
+    )
+    described["coverage"] = COVERAGE if isinstance(task, Regression) else None
+    metadata = {key: json.dumps(value) for key, value in described.items() if value is not None}
     return graph.model(dict(zip(names, outputs, strict=True)), metadata).SerializeToString(), inputs
 
 
@@ -72,5 +81,14 @@ def _classes(task: Classification, scores: Tensor) -> list[tuple[Tensor, Shape]]
 
 
 def _numbers(task: Regression, scores: Tensor) -> list[tuple[Tensor, Shape]]:
-    values = (scores * task.scale + task.mean).maximum(task.floor)
-    return [(values.reshape(-1), [ROWS]) if task.as_vector else (values, [ROWS, task.n_outputs])]
+    """The predictions, and as `Regression.quantiles` the lower and upper bounds."""
+    predictions, bounds = (scores * task.scale + task.mean).maximum(task.floor), []
+    for target, errors in enumerate(task.errors):
+        predicted, knots = predictions.slice(target, target + 1), errors.knots
+        offsets = errors.at(interval_levels(COVERAGE))
+        slopes = np.diff(offsets, axis=0) / np.diff(knots)[:, None]
+        bounds.append((predicted.clip(knots[:-1], knots[1:]) - knots[:-1]) @ slopes + offsets[0] + predicted)
+    sides = (join([pair.slice(side, side + 1) for pair in bounds]).maximum(task.lowest) for side in (0, 1))
+    if task.as_vector:
+        return [(values.reshape(-1), [ROWS]) for values in (predictions, *sides)]
+    return [(values, [ROWS, task.n_outputs]) for values in (predictions, *sides)]

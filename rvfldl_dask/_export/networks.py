@@ -7,12 +7,11 @@ from rvfldl_dask._coders.horseshoe.coder import HorseshoeCoder
 from rvfldl_dask._coders.patch.coder import PatchCoder
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._export.graph import Tensor
+from rvfldl_dask._export.hyperplanes import SHORTEST_CODE, Hyperplanes
 from rvfldl_dask._export.inputs import Inputs
 from rvfldl_dask._export.patches import patch_codes
 from rvfldl_dask._export.scaling import scaled
 from rvfldl_dask._graph.anchors import _DIRECTIONS, _NEIGHBOURS
-from rvfldl_dask._margin.dictionary import Dictionary
-from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._model.partly_labelled import GraphClassifier
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._rvfldl.nodes import _LOWEST_EXPONENT, Nodes, RbfNodes, SigmoidNodes
@@ -52,11 +51,11 @@ def _activations(nodes: Nodes, points: Tensor) -> Tensor:
     return (exponents + (np.log(nodes.height) - nodes.gamma * norms)).clip(_LOWEST_EXPONENT, np.inf).op("Exp")
 
 
-def margin_scores(model: MarginModel, inputs: Inputs) -> Tensor:
-    rows, ridge_map = scaled(model.scaler, inputs), Dictionary(model.atoms, model.lambda1).ridge_map()
-    if model.unit_codes:
-        return (rows @ ridge_map).unit_rows() @ model.weights + model.intercept
-    return rows @ (ridge_map @ model.weights) + model.intercept
+def hyperplane_scores(planes: Hyperplanes, inputs: Inputs) -> Tensor:
+    rows = scaled(planes.scaler, inputs)
+    if planes.coding is not None:
+        rows = rows / (rows @ planes.coding).squared_norms().op("Sqrt").maximum(SHORTEST_CODE)
+    return rows @ planes.weights + planes.intercept
 
 
 def anchor_scores(model: GraphClassifier, inputs: Inputs) -> Tensor:

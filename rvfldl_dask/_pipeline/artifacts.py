@@ -39,6 +39,9 @@ def gate_decision(decision: Decision, comparison: Comparison, scrub: Scrubber) -
         current = comparison.current
         before = {label: text for label, (_, text) in (current.details() if current else {}).items()}
         rows = [["(all)", new.n_samples, current.headline if current else "", new.headline]]
+        if (file := comparison.file) and file.new:
+            was = file.current.headline if file.current else ""
+            rows.append(["(ONNX file)", file.new.n_samples, was, file.new.headline])
         rows += [[label, n, before.get(label, ""), text] for label, (n, text) in new.details().items()]
         parts.append(_table(["Class", "Rows", "Current", "New"], scrub(rows)))
     return "\n\n".join(parts)

@@ -84,6 +84,7 @@ class ModelSettings(ConfigTable):
     keep: Count | None = None
     window: Duration | None = None
     onnx: bool = False
+    onnx_exact: bool = False
     params: dict[str, Any] = Field(default_factory=dict)
 
     @property

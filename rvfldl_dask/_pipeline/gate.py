@@ -14,6 +14,7 @@ class Comparison:
     `new` is None without validation rows. `current` is None without a current model, or where it cannot be
     scored fairly, and then `obstacle` says why. `held_out` is the new model's skill on its held-out rows.
     `losses` are the tolerances that it breaks, and `rows` says in words which rows these were.
+    `file` compares the new model's ONNX file with the current one's, if the file differs from its model.
     """
 
     new: Scores | None
@@ -22,6 +23,7 @@ class Comparison:
     held_out: Skill | None = None
     losses: tuple[str, ...] = ()
     rows: str = ""
+    file: "Comparison | None" = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,20 @@ class Decision:
 
 
 def decide(comparison: Comparison, settings: GateSettings) -> Decision:
-    """Pass a model that is above the floor and within the tolerances of the current one."""
+    """Pass a model that is above the floor and within the tolerances of the current one, as is its file."""
+    decision = _decision(comparison, settings)
+    if comparison.file is None or not decision.passed:
+        return decision
+    of_file = _decision(comparison.file, settings)
+    reasons = tuple(f"as an ONNX file, {reason}" for reason in of_file.reasons)
+    if of_file.passed:
+        return Decision(True, (*decision.reasons, *reasons))
+    return Decision(
+        False, (*reasons, "onnx_exact = true would export the model itself, with its training rows")
+    )
+
+
+def _decision(comparison: Comparison, settings: GateSettings) -> Decision:
     new, current = comparison.new, comparison.current
     faults = list(_beyond_limits(new, settings))
     if comparison.obstacle is not None:

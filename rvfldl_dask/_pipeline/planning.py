@@ -62,7 +62,8 @@ def plan(
 def gate_terms(config: Config, current: Published | None) -> str:
     """A hash of what a decision rests on besides the new model. If it changes, a refusal is tried again."""
     validation = config.written.get("data", {}).get("validation")
-    return digest([vars(config.gate), validation, current and current.version])
+    exported = ["file without rows"] * (config.model.onnx and not config.model.onnx_exact)
+    return digest([vars(config.gate), validation, current and current.version, *exported])
 
 
 def cadence(action: str, newest: Published | None, now: datetime, stated: float | None) -> Cadence:

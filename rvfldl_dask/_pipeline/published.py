@@ -1,18 +1,22 @@
 """What a registry held when a run began."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from rvfldl_dask._data.sources import Source
+from rvfldl_dask._errors import InputError
 from rvfldl_dask._model.fitted import FittedModel, Record
 from rvfldl_dask._model.format import read_model, read_record
 from rvfldl_dask._model.spec import ModelSpec
 from rvfldl_dask._tasks.base import Scores
 from rvfldl_dask.storage import Registry, Store
+from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._location import DamagedError, MissingError
 from rvfldl_dask.storage._registry import Version
+
+ONNX_FILE = "model.onnx"
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,19 @@ class Published:
     @cached_property
     def model(self) -> FittedModel:
         return read_model(self.url)
+
+    def as_exported(self) -> "Published | None":
+        """With the model that its ONNX file holds, which is made again; None if it has no file."""
+        if not self.run.get("onnx_without_rows"):
+            return self if (locate(self.url) / ONNX_FILE).exists() else None
+        from rvfldl_dask._export.rowless import without_rows
+
+        exported = replace(self)
+        try:
+            vars(exported)["model"] = without_rows(self.model)[0]
+        except (InputError, DamagedError, MissingError):  # its sums are gone
+            return None
+        return exported
 
     def damage_to_sums(self) -> str | None:
         """Only an update reads the sums, so their damage shows no sooner."""

@@ -9,7 +9,7 @@ from functools import partial
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.lazy_cluster import LazyCluster
-from rvfldl_dask._export import export_model, require_exportable
+from rvfldl_dask._export import Export, require_exportable, to_onnx
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import write_model
 from rvfldl_dask._model.training import find_misfit, train
@@ -22,7 +22,13 @@ from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask._pipeline.gate import Comparison, Decision, Suspect, decide
 from rvfldl_dask._pipeline.learnable import learnable
 from rvfldl_dask._pipeline.outcome import Expected, Outcome
-from rvfldl_dask._pipeline.published import RegistryState, is_superseded, versions_with_erased_rows
+from rvfldl_dask._pipeline.published import (
+    ONNX_FILE,
+    Published,
+    RegistryState,
+    is_superseded,
+    versions_with_erased_rows,
+)
 from rvfldl_dask._pipeline.scrubbing import recorded_config
 from rvfldl_dask._pipeline.served import served_score
 from rvfldl_dask._stored import plain
@@ -66,6 +72,7 @@ class TrainingRun:
 
     _store: Store
     _versions: RegistryState
+    _export: Export | None = None
 
     def __init__(
         self, config: Config, cluster: LazyCluster, require_lock: Callable[[], None] = lambda: None
@@ -207,16 +214,29 @@ class TrainingRun:
             self._warn(text)
         return model
 
-    def evaluate(self, model: FittedModel) -> Comparison:
-        store, current, data, gate = self._store, self._versions.current, self._data, self.config.gate
-        current = None if current is None or is_superseded(current, store) else current
-        comparison = Comparison(None, held_out=model.record.skill)
+    def _exported(self, model: FittedModel) -> Export | None:
+        if self.config.model.onnx and self._export is None:
+            self._export = to_onnx(model, self.config.model.onnx_exact)
+            self.outcome.notes.append(str(self._export.scores))
+        return self._export
+
+    def _compare(self, model: FittedModel, current: Published | None) -> Comparison:
+        store, data, gate = self._store, self._data, self.config.gate
         if data.validation is not None:
             executor = self.cluster.workers() if self.config.cluster.is_local else self.cluster.here()
-            comparison = compare_on_files(model, current, data.validation, store, gate, executor)
-        elif data.split_fraction:
+            return compare_on_files(model, current, data.validation, store, gate, executor)
+        if data.split_fraction:
             executor = self.cluster.workers(store)
-            comparison = compare_on_split(model, current, store, data.split_fraction, gate, executor)
+            return compare_on_split(model, current, store, data.split_fraction, gate, executor)
+        return Comparison(None, held_out=model.record.skill)
+
+    def evaluate(self, model: FittedModel) -> Comparison:
+        store, current, gate = self._store, self._versions.current, self.config.gate
+        current = None if current is None or is_superseded(current, store) else current
+        comparison = self._compare(model, current)
+        if (export := self._exported(model)) and export.model is not model:
+            file = self._compare(export.model, current and current.as_exported())
+            comparison = replace(comparison, file=file)
         # A broken batch spoils its share of the validation rows too, where the new model then seems better.
         if current and not gate.check_batches and (loss := held_out_loss(model, current.model, gate)):
             restored = {batch.number for batch in store.batches if batch.restored}
@@ -268,12 +288,12 @@ class TrainingRun:
         return outcome.version
 
     def _add(self, model: FittedModel, decision: Decision) -> int:
-        current, outcome = self._versions.current, self.outcome
+        current, outcome, export = self._versions.current, self.outcome, self._exported(model)
 
         def save(url: str) -> None:
             write_model(model, url)
-            if self.config.model.onnx:
-                export_model(model, (locate(url) / "model.onnx").url)
+            if export:
+                (locate(url) / ONNX_FILE).write(export.contents)
             self._require_lock()
             if self._registry.current() != self._versions.current_number:
                 raise InputError(
@@ -295,6 +315,7 @@ class TrainingRun:
             "gate": {**asdict(decision), "against": current and current.version},
             "terms": planning.gate_terms(self.config, current),
             "cadence": asdict(planning.cadence(outcome.action, self._versions.newest, self._started, stated)),
+            "onnx_without_rows": export is not None and export.model is not model,
             "run": self._token,
         }
         return self._registry.add(save, record, promote=decision.passed)

@@ -60,7 +60,7 @@ def test_in_an_array_and_its_export(name, tmp_path):
     model = clone(MODELS[name]).fit(X, y)
     assert_array_equal(answers(model, later), answers(model, X))
     if name not in ("paper", "dictionary"):
-        model.export(tmp_path / "model.onnx")
+        model.export(tmp_path / "model.onnx", exact=True)
         session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
         before, after = (
             session.run(None, {session.get_inputs()[0].name: rows.astype("f4")})[-1] for rows in (X, later)

@@ -1,4 +1,4 @@
-"""Exported files, fed as their users would feed them, against the estimators' own results."""
+"""Exact files, fed as their users would feed them, against the estimators' own results."""
 
 import json
 import unicodedata
@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from made_tables import FORMS, TABLE, three_classes, waves
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_files import feed, shop
 
 from rvfldl_dask import (
     DataWarning,
@@ -40,43 +41,11 @@ SMALL = {"n_components": 20, "n_hidden": 40, "scaling": "standard", "random_stat
 PATCHES = {"coder": "patch", "n_patch_atoms": 6, "n_hidden": 30, "n_runs": 1, "random_state": 0}
 
 
-def shop(n_rows, seed=0):
-    """A table with every kind of column and of gap, and a target that follows most of them."""
-    rng = np.random.default_rng(seed)
-    colour, town, hours = (rng.integers(size, size=n_rows) for size in (4, 110, 5000))
-    size = np.where(rng.random(n_rows) < 0.2, np.nan, rng.lognormal(0, 2, n_rows))
-    when = pd.Series(pd.Timestamp("1969-11-01") + pd.to_timedelta(hours, "h"))
-    frame = pd.DataFrame(
-        {
-            "colour": np.array(["red", "vert pâle", "7", None])[colour],
-            "size in m²": size,
-            "town": [f"town {number}" for number in town],
-            "when": when.where(rng.random(n_rows) < 0.9),
-            "member": rng.random(n_rows) < 0.3,
-            "ticket": [f"T{seed}-{number}" for number in range(n_rows)],
-        }
-    )
-    y = colour + np.nan_to_num(np.log(size) / 2, nan=2) + (hours % 24 > 15) + town % 2 + frame["member"]
-    return frame, y.to_numpy() + 0.3 * rng.standard_normal(n_rows)
-
-
-def feed(X):
-    if not isinstance(X, pd.DataFrame):
-        return {"X": np.asarray(X, np.float32)}
-    columns = {}
-    for name, column in X.items():
-        if column.dtype.kind == "M":
-            column = (column - pd.Timestamp(0)).dt.total_seconds()
-        values = column.astype(float) if column.dtype.kind in "biuf" else column.fillna("")
-        columns[name if isinstance(name, str) else f"x{name}"] = values.to_numpy()[:, None]
-    return columns
-
-
 @pytest.fixture
 def exported(tmp_path):
     def session(model):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.onnx"
-        model.export(path)
+        model.export(path, exact=True)
         onnx.checker.check_model(path, full_check=True)
         return onnxruntime.InferenceSession(path)
 
@@ -86,7 +55,8 @@ def exported(tmp_path):
 def assert_agrees(session, model, X):
     X = X if isinstance(X, pd.DataFrame) else X.astype(np.float32).astype(float)
     if isinstance(model, RVFLDLRegressor):
-        [found], expected = session.run(["prediction"], feed(X)), model.predict(X)
+        found = np.array(session.run(["prediction", "lower", "upper"], feed(X)))
+        expected = np.array([model.predict(X), *model.predict_interval(X, coverage=0.9)])
         assert found.shape == expected.shape
         assert_allclose(found, expected, atol=1e-4 * np.ptp(expected), rtol=0)
         return
@@ -247,12 +217,17 @@ def test_the_command_takes_a_model_from_a_store_and_overwrites_nothing(tmp_path,
     frame.drop(columns="member").assign(price=y).to_csv("shop.csv", index=False)
     assert main(["ingest", "shop.csv", "store", "--label-column", "price", "--id-column", "ticket"]) == 0
     assert main(["train", "store", "model", "--set", "n_runs=2", "--set", "method=table"]) == 0
-    assert main(["export", "model", "shop.onnx"]) == 0
+    assert main(["export", "model", "shop.onnx", "--exact"]) == 0
+    assert "holds training rows" in capsys.readouterr().out
     written = Path("shop.onnx").read_bytes()
     assert_agrees(onnxruntime.InferenceSession(written), load_model("model"), frame.iloc[:, :4])
     assert main(["export", "model", "shop.onnx"]) == 1
     assert "shop.onnx already exists" in capsys.readouterr().err
     assert Path("shop.onnx").read_bytes() == written
+    assert main(["export", "model", "rowless.onnx"]) == 0
+    said = capsys.readouterr().out
+    assert "holds no training row" in said
+    assert f"the model RMSE {load_model('model').held_out_rmse_:.6g}" in said
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_a_grown_model_predicts_alike_saved_row_by_row_and_exported(form, tmp_pa
     for copy in (loaded, model):
         copy.partial_fit(frame[500:520], y[500:520])
     assert loaded.validation_ == model.validation_
-    model.export(tmp_path / "model.onnx")  # which runs the file against the model
+    model.export(tmp_path / "model.onnx", exact=True)  # which runs the file against the model
     seconds = (rows["day"] - np.datetime64("1970")).dt.total_seconds()
     feed = {name: column.to_numpy()[:, None] for name, column in rows.assign(day=seconds).items()}
     found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)[0]

@@ -46,7 +46,7 @@ def test_nothing_is_negative_in_python_in_files_or_in_onnx(model, rvfldl):
     rvfldl("predict model rows.npy out.csv --interval 0.9 --quantiles 0.01")
     assert pd.read_csv("out.csv").min(axis=None) == 0
     onnxruntime = pytest.importorskip("onnxruntime")
-    model.export("model.onnx")
+    model.export("model.onnx", exact=True)
     assert onnxruntime.InferenceSession("model.onnx").run(None, {"X": rows})[0].min() > 0
 
 

@@ -209,7 +209,7 @@ def test_the_exported_file_reads_texts_and_holds_no_rare_word(language, model, t
     frame, y = reviews(400, 0, language)
     frame.loc[:8, "review"] += " zzyzx"
     found = RVFLDLRegressor(**(TABLE if language == "English" else QUICK)).fit(frame, y)
-    found.export(tmp_path / "model.onnx")
+    found.export(tmp_path / "model.onnx", exact=True)
     later = reviews(30, 1, language)[0]
     odd = ["", " \tLOVELY,\n\uff53oft\u00a0perfect 好😀 ", "awful " * 700 + "lovely " * 100, "zzyzx", "7.0"]
     later.loc[: len(odd) - 1, "review"] = odd
