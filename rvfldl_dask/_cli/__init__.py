@@ -1,6 +1,5 @@
-"""The `rvfldl` command. Its modules import heavy libraries only inside the command that needs them."""
+"""The `rvfldl` command. `arguments` defines each command, and names the module that runs it."""
 
-import argparse
 import atexit
 import codecs
 import gc
@@ -11,34 +10,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from rvfldl_dask._cli.arguments import build_parser
 from rvfldl_dask._errors import RVFLDLError
-from rvfldl_dask._version import __version__
-
-_MODULES = (
-    "flow",
-    "store",
-    "erase",
-    "train",
-    "evaluate",
-    "predict",
-    "export",
-    "report",
-    "models",
-    "tune",
-    "backtest",
-    "codes",
-)
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="rvfldl", description="Nonlinear dictionary learning and prediction in closed form."
-    )
-    parser.add_argument("--version", action="version", version=f"rvfldl-dask {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _MODULES:
-        import_module(f"{__name__}.{name}").add_commands(commands)
-    return parser
 
 
 def _log_to_stderr() -> None:
@@ -70,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     try:
-        return int(args.run(args) or 0)
+        module, _, function = args.run.partition(":")
+        return int(getattr(import_module(f"{__name__}.{module}"), function)(args) or 0)
     except BrokenPipeError:
         return 141
     except KeyboardInterrupt:

@@ -3,40 +3,24 @@
 import argparse
 import json
 
-from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
-from rvfldl_dask._cli.parsers import Commands, add_spec_flags, chosen_params, chosen_task
+from rvfldl_dask._cli.cluster_flags import open_executor
 from rvfldl_dask._cli.printing import printable
+from rvfldl_dask._cli.specs import chosen_params, chosen_task
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
+from rvfldl_dask._estimators.presets import make_spec
+from rvfldl_dask._model.backtest import backtest as run_backtest
+from rvfldl_dask._stored import plain
+from rvfldl_dask.storage import Store
 
 
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "backtest",
-        help="score a store's last periods, each before it is learned",
-        description="Train on the earlier rows; then predict each later period, and learn it. Beside each "
-        "score stands that of a naive forecast: the mean, or the commonest class, of the period before.",
-    )
-    parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
-    parser.add_argument("--periods", type=int, default=5, metavar="N", help="how many (default: 5)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_spec_flags(parser)
-    add_cluster_flags(parser)
-    parser.set_defaults(run=_backtest)
-
-
-def _backtest(args: argparse.Namespace) -> None:
-    from rvfldl_dask._data.sources import Source
-    from rvfldl_dask._estimators.presets import make_spec
-    from rvfldl_dask._model.backtest import backtest
-    from rvfldl_dask._stored import plain
-    from rvfldl_dask.storage import Store
-
+def backtest(args: argparse.Namespace) -> None:
     if args.periods < 1:
         raise InputError(f"--periods must be 1 or more, not {args.periods}")
     source = Source.of_store(Store.open(args.store))
     spec = make_spec(args.preset, chosen_params(args), chosen_task(args, source))
     with open_executor(args, source.stores) as executor:
-        found = backtest(spec, source, executor, args.periods)
+        found = run_backtest(spec, source, executor, args.periods)
     metric = spec.task_type.metric
     if args.json:
         return print(json.dumps({"metric": metric, **plain(found)}, ensure_ascii=False))

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -45,16 +45,8 @@ def open_executor(
     args: argparse.Namespace, stores: Iterable["Store"] = (), always: bool = False
 ) -> Iterator["Executor"]:
     """A cluster if a flag or `always` asks for one; otherwise plain threads, which start at once."""
-    from rvfldl_dask._execution.options import ClusterOptions
+    from rvfldl_dask._execution.lazy_cluster import LazyCluster
     from rvfldl_dask._execution.progress import progress_bar
 
-    options = cluster_options(args)
-    if always or options != ClusterOptions():
-        from rvfldl_dask._execution.connect import open_cluster
-
-        with open_cluster(options, stores) as executor:
-            yield executor
-    else:
-        from rvfldl_dask._execution.local import LocalExecutor
-
-        yield LocalExecutor(progress_bar)
+    with closing(LazyCluster(cluster_options(args), progress_bar)) as cluster:
+        yield cluster.workers(*stores, always=always)

@@ -3,43 +3,19 @@
 import argparse
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
-from rvfldl_dask._cli.parsers import Commands
 from rvfldl_dask._cli.printing import counted, printable, some
-
-if TYPE_CHECKING:
-    from rvfldl_dask._pipeline.erasing import Receipt
-
-
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "erase",
-        help="erase rows from a config's store and models",
-        description="Erase rows for good from the store, the checkpoints and every model version. A model "
-        "without them becomes current first, whatever the gate would say. If interrupted, run it again. "
-        "The exit status is 4 if another run is at work.",
-    )
-    parser.add_argument("config", metavar="CONFIG.toml", help="the config file")
-    parser.add_argument(
-        "--keys",
-        metavar="FILE",
-        required=True,
-        help="a table with the store's key columns, or another ID column",
-    )
-    parser.add_argument("--json", action="store_true", help="print the receipt as JSON")
-    parser.set_defaults(run=_erase)
+from rvfldl_dask._execution.lazy_cluster import LazyCluster
+from rvfldl_dask._pipeline import erasing
+from rvfldl_dask._pipeline.config import load_config
+from rvfldl_dask._pipeline.erasing import Receipt
+from rvfldl_dask._pipeline.run_lock import BusyError
 
 
-def _erase(args: argparse.Namespace) -> int:
-    from rvfldl_dask._execution.lazy_cluster import LazyCluster
-    from rvfldl_dask._pipeline.config import load_config
-    from rvfldl_dask._pipeline.erasing import erase
-    from rvfldl_dask._pipeline.run_lock import BusyError
-
+def erase(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     try:
-        receipt = erase(config, args.keys, LazyCluster(config.cluster))
+        receipt = erasing.erase(config, args.keys, LazyCluster(config.cluster))
     except BusyError as error:
         skipped = {"status": "skipped", "reason": str(error)}
         print(json.dumps(skipped) if args.json else f"Nothing was erased: {error}")
@@ -48,7 +24,7 @@ def _erase(args: argparse.Namespace) -> int:
     return 0
 
 
-def _lines(receipt: "Receipt") -> list[str]:
+def _lines(receipt: Receipt) -> list[str]:
     rows = receipt.store
     batches = some([f"{count:,} in batch {number}" for number, count in rows.rows.items()])
     serving = (

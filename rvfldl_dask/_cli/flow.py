@@ -9,7 +9,6 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from rvfldl_dask._cli.parsers import Commands
 from rvfldl_dask._cli.printing import printable
 from rvfldl_dask._errors import InputError
 
@@ -18,46 +17,7 @@ logger = logging.getLogger("rvfldl_dask")
 _EXIT_STATUS = {"refused": 3, "skipped": 4}
 
 
-def add_commands(commands: Commands) -> None:
-    demo = commands.add_parser(
-        "demo",
-        help="run the whole flow on bundled data",
-        description="Write scikit-learn's handwritten digits and a config into a folder, and run the config.",
-    )
-    demo.add_argument(
-        "folder",
-        metavar="FOLDER",
-        nargs="?",
-        default="rvfldl-demo",
-        help="where to work (default: %(default)s)",
-    )
-    demo.set_defaults(run=_demo)
-
-    run = commands.add_parser(
-        "run",
-        help="run a config's flow once",
-        description="Ingest new files, check them, train or update, evaluate, gate and publish, as a Prefect "
-        "flow. The exit status is 3 if the gate refuses the model, and 4 if another run is at work.",
-    )
-    serve = commands.add_parser(
-        "serve",
-        help="run a config's flows on their schedules",
-        description="Run the training flow on the config's [schedule], and the prediction flow on that of "
-        "[predict], until stopped. Without PREFECT_API_URL it starts a Prefect server on loopback.",
-    )
-    for parser in (run, serve):
-        parser.add_argument("config", metavar="CONFIG.toml", help="the config file")
-    choice = run.add_mutually_exclusive_group()
-    choice.add_argument("--retrain", action="store_true", help="train in full, even if nothing is new")
-    choice.add_argument("--predict", action="store_true", help="run the prediction flow of [predict] instead")
-    for parser in (demo, run):
-        parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    run.set_defaults(run=_run)
-    serve.add_argument("--port", type=int, help="port of the server that it starts (default: 4200, if free)")
-    serve.set_defaults(run=_serve)
-
-
-def _demo(args: argparse.Namespace) -> int:
+def demo(args: argparse.Namespace) -> int:
     from rvfldl_dask._pipeline.demo import prepare_demo
 
     status = _run_once(prepare_demo(Path(args.folder)), args.json)
@@ -66,7 +26,7 @@ def _demo(args: argparse.Namespace) -> int:
     return status
 
 
-def _run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     return _run_once(args.config, args.json, args.predict, args.retrain)
 
 
@@ -112,7 +72,7 @@ def _checked(path: str | Path, predicts: bool) -> Path:
     return config.path
 
 
-def _serve(args: argparse.Namespace) -> None:
+def serve(args: argparse.Namespace) -> None:
     from rvfldl_dask._pipeline.config import load_config
     from rvfldl_dask._pipeline.training_run import check_places
 
@@ -123,6 +83,6 @@ def _serve(args: argparse.Namespace) -> None:
     if config.data is not None:
         check_places(config, may_be_empty=True)
 
-    from rvfldl_dask.flows._launch import serve
+    from rvfldl_dask.flows import _launch
 
-    serve(config, args.port)
+    _launch.serve(config, args.port)

@@ -5,47 +5,25 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rvfldl_dask._cli.printing import counted, print_table, printable, some
+from rvfldl_dask.storage import Registry, Store
+from rvfldl_dask.storage._bundle import read_meta, verify_bundle
+from rvfldl_dask.storage._files import locate
+from rvfldl_dask.storage._kinds import kind_of, split_version, wrong_kind
+from rvfldl_dask.storage._labels import label_text
+from rvfldl_dask.storage._location import redact
+from rvfldl_dask.storage._registry import resolve_model
 
-if TYPE_CHECKING:
-    from rvfldl_dask.storage import Store
-
-_BATCH_KEYS = (
-    "number",
-    "source",
-    "added",
-    "n_samples",
-    "n_skipped",
-    "n_erased",
-    "dtype",
-    "withdrawn",
-    "reason",
-)
-_ROLES = ("key_columns", "group_column", "time_column", "weight_column", "text_columns")
+_BATCH_KEYS = ("number", "source", "added", "n_samples", "n_skipped", "n_erased", "dtype")
+_SCHEMA_KEYS = ("feature_names", "image_shape", "column_kinds", "task", "label_column", "target_names")
+_ROLES = ("id_columns", "key_columns", "group_column", "time_column", "weight_column", "text_columns")
 _LISTED_COLUMNS, _LISTED_BATCHES = 60, 200
 _PLURALS = {"number": "numbers", "category": "categories", "time": "times"}
 
 
-def add_info(commands: Any) -> None:
-    parser = commands.add_parser(
-        "info",
-        help="describe a store or a model",
-        description="Describe a store and its batches, a model, or a registry's current model.",
-    )
-    parser.add_argument(
-        "path", metavar="STORE|MODEL", help="a folder or URL; PATH@N is version N of a store or a registry"
-    )
-    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
-    parser.add_argument("--verify", action="store_true", help="read all the data and check its checksums")
-    parser.set_defaults(run=_info)
-
-
-def _info(args: argparse.Namespace) -> None:
-    from rvfldl_dask.storage._files import locate
-    from rvfldl_dask.storage._kinds import kind_of, wrong_kind
-
+def info(args: argparse.Namespace) -> None:
     kind = kind_of(args.path)
     if kind is None:
         raise wrong_kind(locate(args.path), "store, model or registry")
@@ -54,7 +32,7 @@ def _info(args: argparse.Namespace) -> None:
         print("\nAll checksums match.")
 
 
-def print_store(store: "Store") -> None:
+def print_store(store: Store) -> None:
     """A store's size and target, and its columns' types: one by one, or for a wide table by kind."""
     listed = store.feature_names is not None and store.n_features <= _LISTED_COLUMNS
     print_table([*_store_facts(store), *([] if listed else _columns_by_kind(store))], "  ")
@@ -63,10 +41,10 @@ def print_store(store: "Store") -> None:
         print_table(_column_table(store), "  ")
 
 
-def _store_facts(store: "Store") -> Iterator[tuple[str, str]]:
+def _store_facts(store: Store) -> Iterator[tuple[str, str]]:
     yield "rows", f"{store.n_samples:,} in {counted(len(store.batches), 'batch', 'batches')}"
     if store.column_kinds:
-        kinds = Counter(_kinds(store))
+        kinds = Counter(store.schema.kinds.tolist())
         held = [counted(kinds[kind], kind, plural) for kind, plural in _PLURALS.items() if kinds[kind]]
     else:
         held = [str(store.dtype), *["sparse"] * any(batch.sparse for batch in store.batches)]
@@ -92,39 +70,35 @@ def _store_facts(store: "Store") -> Iterator[tuple[str, str]]:
         yield "gaps", counted(sum(batch.n_gaps for batch in store.batches), "missing value")
 
 
-def _gaps(store: "Store") -> Counter[int]:
+def _gaps(store: Store) -> Counter[int]:
     gaps: Counter[int] = Counter()
     for batch in store.batches:
         gaps.update(dict(batch.gaps))
     return gaps
 
 
-def _kinds(store: "Store") -> tuple[str, ...]:
-    return store.column_kinds or ("number",) * store.n_features
-
-
-def _column_table(store: "Store") -> Iterator[tuple[str, ...]]:
+def _column_table(store: Store) -> Iterator[tuple[str, ...]]:
     gaps, values = _gaps(store), Counter[int]()
     for batch in store.batches:
         values |= Counter(dict(batch.n_categories))
     yield "column", "type", "gaps" * store.has_gaps
-    for at, (name, kind) in enumerate(zip(store.feature_names or (), _kinds(store), strict=True)):
+    for at, (name, kind) in enumerate(zip(store.feature_names or (), store.schema.kinds, strict=True)):
         hedge = "at least " if len(store.batches) > 1 else "about " if values[at] >= 1024 else ""
         size = f", {hedge}{counted(values[at], 'value')}" if values[at] else ""
         yield name, kind + size, f"{gaps[at]:,}" if gaps[at] else ""
 
 
-def _columns_by_kind(store: "Store") -> Iterator[tuple[str, str]]:
+def _columns_by_kind(store: Store) -> Iterator[tuple[str, str]]:
     if not (names := store.feature_names):
         return
     for kind, plural in _PLURALS.items():
-        if found := [name for name, its in zip(names, _kinds(store), strict=True) if its == kind]:
+        if found := [name for name, its in zip(names, store.schema.kinds, strict=True) if its == kind]:
             yield plural, some(found, 6)
     if store.has_gaps:
         yield "most gaps", ", ".join(f"{names[at]} ({n:,})" for at, n in _gaps(store).most_common(6))
 
 
-def _print_batches(store: "Store") -> None:
+def _print_batches(store: Store) -> None:
     batches = sorted(store.batches + store.withdrawn, key=lambda batch: batch.number)
     rows = [("batch", "rows", "added", "source", "")]
     for batch in batches[-_LISTED_BATCHES:]:
@@ -137,10 +111,6 @@ def _print_batches(store: "Store") -> None:
 
 
 def _store_info(args: argparse.Namespace) -> None:
-    from rvfldl_dask.storage import Store
-    from rvfldl_dask.storage._labels import label_text
-    from rvfldl_dask.storage._location import redact
-
     store = Store.open(args.path)
     if args.verify:
         store.verify()
@@ -152,7 +122,7 @@ def _store_info(args: argparse.Namespace) -> None:
         return
     classes = None if store.classes is None else store.classes.tolist()
     n_waiting, n_unmatched = store.n_waiting()
-    facts = {
+    facts: dict[str, object] = {
         "kind": "store",
         "n_samples": store.n_samples - store.n_unlabelled,
         "n_features": store.n_features,
@@ -161,30 +131,19 @@ def _store_info(args: argparse.Namespace) -> None:
         "n_unlabelled": store.n_unlabelled + n_waiting,
         "n_unmatched_labels": n_unmatched,
         "dtype": str(store.dtype),
-        "feature_names": store.feature_names,
-        "image_shape": store.image_shape,
-        "column_kinds": store.column_kinds,
-        "task": store.task,
-        "label_column": store.label_column,
-        "target_names": store.target_names,
-        "id_columns": store.id_columns,
-        **{role: getattr(store.schema, role) for role in _ROLES},
+        **{key: getattr(store.schema, key) for key in _SCHEMA_KEYS + _ROLES},
         "n_gaps": sum(batch.n_gaps for batch in store.batches),
         "store_id": store.store_id,
         "version": store.version,
         "data_version": store.data_version,
-        "batches": [{key: getattr(batch, key) for key in _BATCH_KEYS} for batch in store.batches],
-        "withdrawn": [{key: getattr(batch, key) for key in _BATCH_KEYS} for batch in store.withdrawn],
     }
+    keys = (*_BATCH_KEYS, "withdrawn", "reason")
+    for name in ("batches", "withdrawn"):
+        facts[name] = [{key: getattr(batch, key) for key in keys} for batch in getattr(store, name)]
     print(json.dumps(facts, indent=2))
 
 
 def _model_info(args: argparse.Namespace) -> None:
-    from rvfldl_dask.storage import Registry
-    from rvfldl_dask.storage._bundle import read_meta, verify_bundle
-    from rvfldl_dask.storage._kinds import kind_of, split_version
-    from rvfldl_dask.storage._registry import resolve_model
-
     address, version = split_version(args.path)
     facts: dict[str, Any] = {"kind": "model"}
     if kind_of(address) == "registry":

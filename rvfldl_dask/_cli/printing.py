@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from rvfldl_dask.storage._location import redact
+
 
 def printable(value: object) -> str:
     """Escape control characters, so that a label or a file's name cannot break a line or move the cursor."""
@@ -9,8 +11,6 @@ def printable(value: object) -> str:
 
 
 def print_written(out: str, what: str = "") -> None:
-    from rvfldl_dask.storage._location import redact
-
     print(printable(f"Wrote {what} to {redact(out)}" if what else f"Wrote {redact(out)}"))
 
 

@@ -3,35 +3,19 @@
 import argparse
 
 from rvfldl_dask._cli.cluster_flags import open_executor
-from rvfldl_dask._cli.parsers import Commands, add_model_command
 from rvfldl_dask._cli.printing import print_written
 from rvfldl_dask._cli.read_flags import read_options
+from rvfldl_dask._model.format import read_model
+from rvfldl_dask._operations.inputs import open_input
+from rvfldl_dask._report.incumbent import read_incumbent
+from rvfldl_dask._report.page import build_report
+from rvfldl_dask.storage import Registry
+from rvfldl_dask.storage._files import require_new_file
+from rvfldl_dask.storage._kinds import kind_of, split_version
+from rvfldl_dask.storage._location import redact
 
 
-def add_commands(commands: Commands) -> None:
-    text = (
-        "Write one self-contained HTML page: the model's scores, also by period and segment, its worst "
-        "mistakes, a table's columns or a dictionary's atoms, and how the training went."
-    )
-    summary = "write an HTML page about a model"
-    parser = add_model_command(commands, "report", _report, summary, text, "OUT.html", "STORE")
-    parser.add_argument(
-        "--incumbent",
-        metavar="COLUMN",
-        help="compare with the model in use, whose predictions, classes or scores this column holds",
-    )
-
-
-def _report(args: argparse.Namespace) -> None:
-    from rvfldl_dask._model.format import read_model
-    from rvfldl_dask._operations.inputs import open_input
-    from rvfldl_dask._report.incumbent import read_incumbent
-    from rvfldl_dask._report.page import build_report
-    from rvfldl_dask.storage import Registry
-    from rvfldl_dask.storage._files import require_new_file
-    from rvfldl_dask.storage._kinds import kind_of, split_version
-    from rvfldl_dask.storage._location import redact
-
+def report(args: argparse.Namespace) -> None:
     out = require_new_file(args.out)
     options, model = read_options(args), read_model(args.model)
     source = open_input(args.source, options, model)

@@ -6,71 +6,27 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING
 
-from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
-from rvfldl_dask._cli.info import add_info, print_store
-from rvfldl_dask._cli.parsers import Commands
+from rvfldl_dask import storage
+from rvfldl_dask._cli.cluster_flags import open_executor
+from rvfldl_dask._cli.info import print_store
 from rvfldl_dask._cli.printing import counted, print_table, printable, some
-from rvfldl_dask._cli.read_flags import add_read_flags, read_options
+from rvfldl_dask._cli.read_flags import read_options
 from rvfldl_dask._errors import InputError
-
-if TYPE_CHECKING:
-    from rvfldl_dask.storage import IngestReport, Store
-    from rvfldl_dask.storage._ingest import Added
+from rvfldl_dask._execution.jobs import mapping_on
+from rvfldl_dask.storage import IngestReport, Store
+from rvfldl_dask.storage._ingest import Added
+from rvfldl_dask.storage._readers.files import shown
 
 _LISTED, _EXAMPLES = 50, 5
 _DESCRIBED_BATCHES = 20  # more are summed up together
 _WARNING = "warning: "
 
 
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "ingest",
-        help="convert files into a zarr store",
-        description="Convert files into a zarr store, and print how they were understood. Each file, or each "
-        "folder of images, becomes a batch. All are added in one atomic step, or none.",
-    )
-    parser.add_argument("source", metavar="SOURCE", help="a file, folder, quoted pattern or URL")
-    parser.add_argument("store", metavar="STORE", help="a new folder or fsspec URL, unless --append is given")
-    parser.add_argument(
-        "--append",
-        action="store_true",
-        help="add to the store if there is one; a source that it already has is not added twice, and one "
-        "that changed since is reported with exit status 1, unless the store has a key",
-    )
-    parser.add_argument(
-        "--again", action="store_true", help="with --append, add a source even if it is known or has changed"
-    )
-    parser.add_argument(
-        "--chunk-rows", type=int, metavar="N", help="rows in a chunk (default: 4096, fewer for wide rows)"
-    )
-    add_read_flags(parser)
-    add_cluster_flags(parser)
-    parser.set_defaults(run=_ingest)
-
-    parser = commands.add_parser(
-        "withdraw",
-        help="take a bad batch out of a store",
-        description="Take a batch out of a store's later versions. Its rows stay on disk, and its source is "
-        "not ingested again until it changes. The next update of a model forgets the batch.",
-    )
-    parser.add_argument("store", metavar="STORE", help="the store's folder or URL")
-    parser.add_argument("batch", metavar="BATCH", type=int, help="its number, as `rvfldl info` lists it")
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--reason", metavar="TEXT", help="why; `rvfldl info` shows it")
-    choice.add_argument("--undo", action="store_true", help="put a withdrawn batch back")
-    parser.set_defaults(run=_withdraw)
-    add_info(commands)
-
-
-def _ingest(args: argparse.Namespace) -> None:
-    from rvfldl_dask._execution.jobs import mapping_on
-    from rvfldl_dask.storage import Store, ingest
-
+def ingest(args: argparse.Namespace) -> None:
     options = read_options(args)
     with open_executor(args) as executor:
-        report = ingest(
+        report = storage.ingest(
             args.source,
             args.store,
             options,
@@ -94,10 +50,8 @@ def _print_lines(lines: Sequence[str], total: int, rest: str, indent: str = "") 
         print(indent + printable(f"and {total - n_shown:,} more {rest}"))
 
 
-def _print_batches(added: Sequence["Added"]) -> None:
+def _print_batches(added: Sequence[Added]) -> None:
     """What one new batch was understood to hold, or many together."""
-    from rvfldl_dask.storage._readers.files import shown
-
     batches, formats = [item.batch for item in added], some([*dict.fromkeys(item.format for item in added)])
     first, last = batches[0], batches[-1]
     title = f"Batch {first.number}: {shown(first.source)}"
@@ -123,7 +77,7 @@ def _print_batches(added: Sequence["Added"]) -> None:
     _print_lines(skipped, n_skipped, f"rows, all listed in {lists}", "    ")
 
 
-def _notes(added: Sequence["Added"]) -> list[tuple[str, str]]:
+def _notes(added: Sequence[Added]) -> list[tuple[str, str]]:
     """Each note once, warnings first."""
     counts = Counter(note for item in added for note in item.notes)
     firsts = {note: item.batch.number for item in reversed(added) for note in item.notes}
@@ -137,9 +91,7 @@ def _notes(added: Sequence["Added"]) -> list[tuple[str, str]]:
     return lines + ([("note", f"and {len(counts) - _LISTED:,} more notes")] if len(counts) > _LISTED else [])
 
 
-def _print_report(report: "IngestReport", store: "Store") -> None:
-    from rvfldl_dask.storage._readers.files import shown
-
+def _print_report(report: IngestReport, store: Store) -> None:
     for added in [report.added] if len(report.added) > _DESCRIBED_BATCHES else zip(report.added, strict=True):
         _print_batches(added)
     known = [
@@ -154,9 +106,7 @@ def _print_report(report: "IngestReport", store: "Store") -> None:
     print_store(store)
 
 
-def _changed(report: "IngestReport", store: "Store") -> str:
-    from rvfldl_dask.storage._readers.files import shown
-
+def _changed(report: IngestReport, store: Store) -> str:
     lines = (
         f"{shown(name)} has changed since it was ingested as batch {batch.number}, or is now read with other "
         "flags, and was not added. To replace the batch, run "
@@ -168,10 +118,11 @@ def _changed(report: "IngestReport", store: "Store") -> str:
     return "\n".join([*map(printable, lines), *[f"and {more:,} more sources have changed"] * (more > 0)])
 
 
-def _withdraw(args: argparse.Namespace) -> None:
-    from rvfldl_dask.storage import restore, withdraw
-
-    store = restore(args.store, args.batch) if args.undo else withdraw(args.store, args.batch, args.reason)
+def withdraw(args: argparse.Namespace) -> None:
+    if args.undo:
+        store = storage.restore(args.store, args.batch)
+    else:
+        store = storage.withdraw(args.store, args.batch, args.reason)
     (batch,) = store.select([args.batch]).batches
     what = f"Batch {batch.number} ({batch.source}, {counted(batch.n_samples, 'row')})"
     print(printable(f"{what} is {'back' if args.undo else 'withdrawn'}."))

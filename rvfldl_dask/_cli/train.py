@@ -7,17 +7,30 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rvfldl_dask._cli.cluster_flags import add_cluster_flags, cluster_options, open_executor
-from rvfldl_dask._cli.parsers import Commands, add_spec_flags, chosen_params, chosen_task
+import numpy as np
+from dask.utils import parse_bytes
+
+from rvfldl_dask import __version__
+from rvfldl_dask._cli.cluster_flags import cluster_options, open_executor
 from rvfldl_dask._cli.printing import printable
+from rvfldl_dask._cli.specs import chosen_params, chosen_task
+from rvfldl_dask._data.partitions import ArrayRows
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
-
-if TYPE_CHECKING:
-    from rvfldl_dask._data.sources import Source
-    from rvfldl_dask._execution.jobs import Executor
-    from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._estimators.presets import make_spec
+from rvfldl_dask._execution.jobs import Executor, Workers
+from rvfldl_dask._execution.limits import machine_memory
+from rvfldl_dask._execution.local import StatedCluster
+from rvfldl_dask._model import training, updating
+from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._model.format import read_model, write_model
+from rvfldl_dask.storage import Registry, Store
+from rvfldl_dask.storage._bundle import require_free
+from rvfldl_dask.storage._checkpoint import Checkpoint
+from rvfldl_dask.storage._kinds import kind_of
+from rvfldl_dask.storage._location import redact
 
 logger = logging.getLogger("rvfldl_dask")
 
@@ -29,71 +42,22 @@ _SCORES = {
 }
 
 
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser("train", help="train a model on a store")
-    parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
-    parser.add_argument("model", metavar="MODEL", help="a new folder or URL for the model, or a registry")
-    add_spec_flags(parser)
-    parser.add_argument(
-        "--plan", action="store_true", help="print the memory, work and traffic needed, and stop"
-    )
-    parser.add_argument(
-        "--threads",
-        type=int,
-        metavar="N",
-        help="with --plan: the threads of each of --workers, which need not exist",
-    )
-    parser.add_argument("--rows", type=int, metavar="N", help="with --plan: plan for N rows like the store's")
-    _add_shared_flags(parser)
-    parser.set_defaults(run=_train)
-
-    parser = commands.add_parser("update", help="learn the rows appended since a model was trained")
-    parser.add_argument("model", metavar="MODEL", help="a model or registry")
-    parser.add_argument("store", metavar="STORE", help="the store that it was trained on")
-    parser.add_argument(
-        "new_model", metavar="NEW_MODEL", help="a new folder or URL for the result, or a registry"
-    )
-    parser.add_argument(
-        "--decay", type=float, metavar="F", help="multiply earlier weights by F for each new batch"
-    )
-    _add_shared_flags(parser)
-    parser.set_defaults(run=_update)
-
-
-def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the model's summary as JSON")
-    parser.add_argument(
-        "--checkpoint", metavar="FOLDER", help="where sums are kept until the end (default: beside the model)"
-    )
-    add_cluster_flags(parser)
-
-
-def _train(args: argparse.Namespace) -> None:
-    from rvfldl_dask._data.sources import Source
-    from rvfldl_dask._estimators.presets import make_spec
-    from rvfldl_dask._model.training import describe_plan, train
-    from rvfldl_dask.storage import Store
-
+def train(args: argparse.Namespace) -> None:
     source = Source.of_store(Store.open(args.store))
     spec = make_spec(args.preset, chosen_params(args), chosen_task(args, source))
     for name in ("threads", "rows"):
         if (value := getattr(args, name)) is not None and (value < 1 or not args.plan):
             raise InputError(f"--{name} needs --plan, and a whole number of at least 1")
     if not args.plan:
-        return _produce(args, "train", args.model, source, partial(train, spec))
+        return _produce(args, "train", args.model, source, partial(training.train, spec))
     stated = _stated_cluster(args)
     with nullcontext(stated) if stated else open_executor(args, source.stores) as executor:
-        for line in describe_plan(spec, _with_rows(source, args.rows), executor):
+        for line in training.describe_plan(spec, _with_rows(source, args.rows), executor):
             print(line)
 
 
-def _stated_cluster(args: argparse.Namespace) -> "Executor | None":
+def _stated_cluster(args: argparse.Namespace) -> Executor | None:
     """The workers that the flags describe, if they do. No cluster is started to plan for them."""
-    from dask.utils import parse_bytes
-
-    from rvfldl_dask._execution.jobs import Workers
-    from rvfldl_dask._execution.limits import machine_memory
-    from rvfldl_dask._execution.local import StatedCluster
 
     options = cluster_options(args)
     if options.scheduler and args.threads:
@@ -111,11 +75,8 @@ def _stated_cluster(args: argparse.Namespace) -> "Executor | None":
     return StatedCluster(Workers(count, args.threads or 1, memory))
 
 
-def _with_rows(source: "Source", n_rows: int | None) -> "Source":
+def _with_rows(source: Source, n_rows: int | None) -> Source:
     """A source of so many rows, for a plan alone: they take no memory, and are all zero."""
-    import numpy as np
-
-    from rvfldl_dask._data.partitions import ArrayRows
 
     if n_rows is None:
         return source
@@ -123,30 +84,18 @@ def _with_rows(source: "Source", n_rows: int | None) -> "Source":
     return replace(source, parts=((rows, 1.0),))
 
 
-def _update(args: argparse.Namespace) -> None:
-    from rvfldl_dask._data.sources import Source
-    from rvfldl_dask._model.format import read_model
-    from rvfldl_dask._model.updating import plan_update, require_updatable, update
-    from rvfldl_dask.storage import Store
-
+def update(args: argparse.Namespace) -> None:
     model, store = read_model(args.model), Store.open(args.store)
-    require_updatable(model, store)
-    plan = plan_update(model, store)
+    updating.require_updatable(model, store)
+    plan = updating.plan_update(model, store)
     spec = model.spec.with_params(decay=model.spec.decay if args.decay is None else args.decay)
     logger.info("Batches to learn: %s. Batches to forget: %s.", plan.new or "none", plan.withdrawn or "none")
-    _produce(args, "update", args.new_model, Source.of_store(store), partial(update, model, spec))
+    _produce(args, "update", args.new_model, Source.of_store(store), partial(updating.update, model, spec))
 
 
 def _produce(
-    args: argparse.Namespace, action: str, output: str, source: "Source", learn: Callable[..., "FittedModel"]
+    args: argparse.Namespace, action: str, output: str, source: Source, learn: Callable[..., FittedModel]
 ) -> None:
-    from rvfldl_dask import __version__
-    from rvfldl_dask._model.format import write_model
-    from rvfldl_dask.storage import Registry
-    from rvfldl_dask.storage._bundle import require_free
-    from rvfldl_dask.storage._checkpoint import Checkpoint
-    from rvfldl_dask.storage._kinds import kind_of
-    from rvfldl_dask.storage._location import redact
 
     registry = Registry(output) if kind_of(output) == "registry" else None
     if registry is None:

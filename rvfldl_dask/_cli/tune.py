@@ -9,42 +9,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rvfldl_dask._cli.cluster_flags import add_cluster_flags, open_executor
-from rvfldl_dask._cli.parsers import Commands, add_spec_flags, chosen_params, chosen_task, parse_value
+import tomli_w
+
+from rvfldl_dask._cli.cluster_flags import open_executor
 from rvfldl_dask._cli.printing import print_table
+from rvfldl_dask._cli.specs import chosen_params, chosen_task, parse_value
+from rvfldl_dask._data.sources import Source
 from rvfldl_dask._errors import InputError
-
-
-def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "tune",
-        help="search for the best parameters and write them as a config",
-        description="Without --try, vary K, L, sigma2, tau, gamma, the penalties and the SVC's degree and C "
-        "in turn, starting from the preset. Candidates that differ only in penalties or in the SVC share "
-        "their sums.",
-    )
-    parser.add_argument("store", metavar="STORE", help="a store that `rvfldl ingest` made")
-    parser.add_argument("config", metavar="CONFIG.toml", help="a new file, for `rvfldl run`")
-    add_spec_flags(parser)
-    parser.add_argument(
-        "--try",
-        dest="choices",
-        action="append",
-        default=[],
-        metavar="PARAM=A,B,...",
-        help="values to try; may be repeated, and every combination is tried",
-    )
-    parser.add_argument(
-        "--validation-fraction",
-        type=float,
-        default=0.2,
-        metavar="F",
-        help="the share of rows that only scores the candidates (default: 0.2)",
-    )
-    parser.add_argument("--metric", metavar="KEY", help="the score to follow, as `evaluate --json` names it")
-    parser.add_argument("--json", action="store_true", help="print the trials as JSON")
-    add_cluster_flags(parser)
-    parser.set_defaults(run=_tune)
+from rvfldl_dask._estimators.presets import make_spec
+from rvfldl_dask._operations.tuning import ParameterSearch, describe
+from rvfldl_dask.storage import Store
+from rvfldl_dask.storage._files import locate, require_new_file
+from rvfldl_dask.storage._location import redact
 
 
 def _parse_choices(pairs: list[str]) -> dict[str, list[Any]]:
@@ -60,13 +36,7 @@ def _parse_choices(pairs: list[str]) -> dict[str, list[Any]]:
     return choices
 
 
-def _tune(args: argparse.Namespace) -> None:
-    from rvfldl_dask._data.sources import Source
-    from rvfldl_dask._estimators.presets import make_spec
-    from rvfldl_dask._operations.tuning import ParameterSearch, describe
-    from rvfldl_dask.storage import Store
-    from rvfldl_dask.storage._files import locate, require_new_file
-
+def tune(args: argparse.Namespace) -> None:
     fixed, choices = chosen_params(args), _parse_choices(args.choices)
     if both := sorted(fixed.keys() & choices.keys()):
         raise InputError(f"{both[0]} is both set and tried; give it once")
@@ -112,9 +82,6 @@ def _tune(args: argparse.Namespace) -> None:
 
 
 def _config_text(path: Path, store_url: str, model: dict[str, Any], result: str) -> str:
-    import tomli_w
-
-    from rvfldl_dask.storage._location import redact
 
     if "://" not in store_url:
         store_url = os.path.relpath(Path(store_url).resolve(), path.parent.resolve())
