@@ -48,6 +48,7 @@ nav:
   - Models:
       - estimators.md
       - tables.md
+      - text.md
       - validation.md
       - amounts.md
       - rare-classes.md

@@ -103,12 +103,13 @@ class Draft:
 
 
 def _many_valued(arrival: Arrival) -> list[str]:
-    rows = arrival.rows
+    rows, names = arrival.rows, arrival.layout.feature_names
     return [
         f"{arrival.layout.column(at)} has about {rows.n_distinct(at):,} different values in "
         f"{rows.n_samples:,} rows; if it names the rows, pass it as --id-column"
         for at in sorted(rows.sketches)
         if rows.n_distinct(at) >= _MANY_CATEGORIES
+        and not (names and names[at] in arrival.layout.text_columns)
     ]
 
 

@@ -15,7 +15,7 @@ from rvfldl_dask.storage._masks import Rows
 from rvfldl_dask.storage._readers.types import Table
 from rvfldl_dask.storage._schema import Schema
 from rvfldl_dask.storage._segment_writer import write_segments
-from rvfldl_dask.storage._segments import Array, category_names
+from rvfldl_dask.storage._segments import Array
 from rvfldl_dask.storage._slices import StoreSlice, segment_ranges
 
 _CHUNKS_AT_ONCE = 16
@@ -65,7 +65,7 @@ def _tables(store: Location, schema: Schema, batch: Batch, kept: Array) -> Itera
         if labels is not None and labels.ndim == 1:
             labels = np.ma.array(np.array([*part.classes, ""])[labels], mask=labels < 0)
         if categories:
-            features = _with_texts(X, categories, category_names(store, batch.segments, X[:, categories]))
+            features = _with_texts(X, categories, part.category_names(np.unique(X[:, categories])))
         elif batch.sparse:
             from scipy.sparse import csr_array
 

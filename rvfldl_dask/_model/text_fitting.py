@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 from rvfldl_dask._data.hashing import uniform
 from rvfldl_dask._data.sampling import Sample
@@ -27,7 +26,7 @@ from rvfldl_dask.storage._schema import Schema
 logger = logging.getLogger("rvfldl_dask")
 
 _MOST_ROWS, _MOST_BYTES, _MOST_TARGETS = 100_000, 2**24, 2**23
-_FEWEST_ROWS, _PROBED_ROWS, _JUDGING_ROWS = 50, 200, 10_000
+_FEWEST_POINTS, _PROBED_ROWS, _JUDGING_ROWS = 50, 200, 10_000
 _RARE_SHARE, _FEWEST_BYTES = 0.03, 5
 _LONG_TEXT, _LONG_WORD = 100, 8  # in characters
 _N_FOLDS, _PENALTIES, _MOST_COPIES = 5, (3.0, 0.05), 10
@@ -40,12 +39,10 @@ def fit_text(
     source: Source, sample: Sample, task: Task, split: Split, wanted: str | Sequence[str]
 ) -> TextEncoder | None:
     """`wanted` names the columns to read. "auto" takes the source's declared ones, and those that help."""
-    if not task.supervised:
-        return None
     schema, is_auto = source.schema, isinstance(wanted, str)
     declared = _declared(schema, schema.text_columns if is_auto else wanted, required=not is_auto)
     sizes = _text_sizes(source, sample.rows.X[:_MOST_ROWS], declared, is_auto)
-    if not sizes or len(sample) < _FEWEST_ROWS:
+    if not sizes or len(sample) < _FEWEST_POINTS:
         return None
     n_rows = int(min(_MOST_ROWS, _MOST_BYTES / sum(sizes.values()), _MOST_TARGETS / task.n_outputs))
     points, start = _chosen_points(sample, task, split, n_rows)
@@ -57,6 +54,17 @@ def fit_text(
         fitted = (_fit_column(points, folds, at, names) for at in sizes)
         columns = _helpful([text for text in fitted if text], points, folds, names, schema, split, declared)
     return TextEncoder(columns) if columns else None
+
+
+def unread_texts(source: Source, wanted: str | Sequence[str]) -> list[str]:
+    """A warning for each declared text that could not be read."""
+    names = source.schema.feature_names or ()
+    read = [names[column] for column in source.text.origins] if source.text and names else []
+    return [
+        f"the words of {name!r} are not read: it needs {_FEWEST_POINTS} rows, and terms in {FEWEST_ROWS}"
+        for name in (source.schema.text_columns if isinstance(wanted, str) else wanted)
+        if name in names and name not in read
+    ]
 
 
 def _declared(schema: Schema, wanted: Sequence[str], required: bool) -> list[int]:
@@ -75,7 +83,7 @@ def _text_sizes(source: Source, X: Array, declared: list[int], search: bool) -> 
         keys = X[~np.isnan(X[:, at]), at]
         counts = np.unique(keys, return_counts=True)[1]
         n_rare = counts[counts < FEWEST_ROWS].sum()
-        if at in declared or (search and n_rare >= max(_RARE_SHARE * len(keys), _FEWEST_ROWS)):
+        if at in declared or (search and n_rare >= max(_RARE_SHARE * len(keys), _FEWEST_POINTS)):
             probes[at] = keys[:_PROBED_ROWS].tolist()
     names = source.category_names({key for keys in probes.values() for key in keys}) if probes else {}
     sizes = {}
@@ -141,11 +149,19 @@ def _cut_folds(points: Points, split: Split, start: float | None) -> _Folds:
     return _Folds(numbers, np.where(is_common, ridge, numbers), learns)
 
 
+def _leading_directions(matrix: Array | sparse.csr_array, most: int) -> tuple[Array, Array]:
+    """The largest singular values, and their right vectors as columns."""
+    from sklearn.utils.extmath import randomized_svd  # which is slow to import
+
+    _, sizes, directions = randomized_svd(matrix, min(most, *matrix.shape), n_iter=2, random_state=0)
+    return sizes, directions.T
+
+
 def _leading_targets(points: Points) -> Array:
     """The centred targets along the directions in which they vary most. Two classes have one."""
     centred = points.targets - np.average(points.targets, axis=0, weights=points.weights)
-    left, sizes, _ = randomized_svd(centred, min(_MOST_SCORES, *centred.shape), random_state=0)
-    return (left * sizes)[:, sizes >= 1e-3 * sizes[0]]
+    sizes, directions = _leading_directions(centred, _MOST_SCORES)
+    return centred @ directions[:, sizes >= 1e-3 * sizes[0]]
 
 
 def _ridge_steps(
@@ -209,10 +225,9 @@ def _fit_column(points: Points, folds: _Folds, column: int, names: Mapping[float
         return None
     vectors = sparse.vstack(list(terms.vectors(texts)), format="csr", dtype=np.float32)
     ridges, scores = _ridges(vectors, places, points, folds)
-    directions = randomized_svd(vectors, min(_N_DIRECTIONS, *vectors.shape), n_iter=2, random_state=0)[2]
     alone, whole = (row_hashes(X, exact=True) for X in (points.X[:, [column]], points.X))
     hashes, firsts = np.unique(np.where(counts[places] == 1, alone, whole), return_index=True)
-    weights = np.hstack([ridges[:, -1], directions.T])
+    weights = np.hstack([ridges[:, -1], _leading_directions(vectors, _N_DIRECTIONS)[1]])
     return TextColumn(column, terms, weights, hashes, scores[firsts], ridges[:, -2].copy())
 
 
@@ -252,13 +267,6 @@ def _helpful(
             tried = np.append(used, np.arange(start + width, start + more))
             gains = losses - _losses(features, gram, tried, points, folds)
             needed = max(_LEAST_GAIN * losses.mean(), _LEAST_Z * gains.std() / np.sqrt(len(gains)))
-            logger.info(
-                "%s %d: gain %.4f, needed %.4f",
-                schema.column(text.column),
-                more,
-                gains.mean() / losses.mean(),
-                needed / losses.mean(),
-            )
             if gains.mean() > needed or (text.column in declared and not width):
                 used, losses, width = tried, losses - gains, more
         start += text.weights.shape[1]

@@ -19,7 +19,7 @@ from rvfldl_dask._model.drift import Profile
 from rvfldl_dask._model.fitted import FittedModel, Kept, Origin, Record
 from rvfldl_dask._model.spec import FREE_IN_UPDATES, ModelSpec
 from rvfldl_dask._model.splitting import find_split
-from rvfldl_dask._model.text_fitting import fit_text
+from rvfldl_dask._model.text_fitting import fit_text, unread_texts
 from rvfldl_dask._model.validation import LARGE_UPDATE, Arrival, Recent, first_validation
 from rvfldl_dask._tasks.base import Task
 
@@ -61,7 +61,8 @@ def train(
     method = spec.method(seed, source.schema)
     method.plan(source).concurrency(executor)
     source, sampled, task, split = survey(spec, source, seed, executor, split)
-    if text := fit_text(source, sampled.sample, task, split, spec.params.get("text_columns", "auto")):
+    text_columns = spec.params.get("text_columns", "auto") if task.supervised else ()
+    if text := fit_text(source, sampled.sample, task, split, text_columns):
         source = source.with_text(text, True)
         sampled = first_sample(source.labelled(), *method.sampling(source), executor)
     training = Training.of(source, task, split, executor, checkpoint, start)
@@ -75,6 +76,7 @@ def train(
     origins = () if source.store is None else (Origin.of(source),)
     warnings = (
         *spec.warnings(source.schema),
+        *unread_texts(source, text_columns),
         *checks.outliers(source, extremes, ranges, trained.facts.scaling),
         *task.warnings(source, extremes),
         *[_UNUSED] * (source.partly_labelled and not method.takes_unlabelled(state)),

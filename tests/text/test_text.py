@@ -55,7 +55,11 @@ def test_words_are_learned_and_the_stated_error_holds(model):
     assert columns_read(model) == ["review"]
     assert rmse(model, X_TEST, Y_TEST) < 0.4
     assert 0.8 < rmse(model, X_TEST, Y_TEST) / model.held_out_rmse_ < 1.25
-    assert model.n_features_in_ == 2
+    assert model.n_features_in_ == len(model.feature_importances_) == 2
+    assert model.feature_importances_[1] > 0.7
+    contributions = model.explain(X_TEST[:20])
+    assert_allclose(contributions.sum(axis=1), model.predict(X_TEST[:20]), atol=1e-4)
+    assert contributions[:, 1].std() > 2 * contributions[:, 0].std()
 
 
 @pytest.mark.parametrize("language", [*LANGUAGES][1:])
@@ -96,6 +100,10 @@ def test_ids_plain_categories_and_idle_texts_are_not_read_unless_declared(tmp_pa
     assert columns_read(RVFLDLRegressor(**QUICK, text_columns=[]).fit(store)) == []
     with pytest.raises(InputError, match="text_columns names 'price'"):
         RVFLDLRegressor(text_columns=["price"]).fit(frame, Y)
+    with pytest.raises(InputError, match="text_columns must be"):
+        RVFLDLRegressor(text_columns="review").fit(frame, Y)
+    with pytest.warns(match="the words of 'review' are not read"):
+        RVFLDLRegressor(**QUICK, text_columns=["review"]).fit(X[:40], Y[:40])
 
 
 @pytest.mark.parametrize("most_rows", [300, 1000])
@@ -186,6 +194,8 @@ def test_the_commands_agree_with_the_estimator(model, rvfldl):
         assert found["rmse"] == pytest.approx(rmse(model, X_TEST, Y_TEST), rel=1e-5)
     rvfldl("encode model test codes.zarr")
     assert_allclose(zarr.open("codes.zarr")[:], model.transform(X_TEST), atol=1e-6)
+    rvfldl("report model test.csv report.html")
+    assert "review" in Path("report.html").read_text()
     reviews(200, 1, "Russian")[0].to_csv("other.csv", index=False)
     assert "in the column 'review'" in rvfldl("predict model other.csv other.parquet").err
     assert (
@@ -224,7 +234,7 @@ def test_the_exported_file_reads_texts_and_holds_no_rare_word(language, model, t
 
 
 def test_the_flow_updates_checks_and_erases(tmp_path, rvfldl, monkeypatch):
-    monkeypatch.setattr(LazyCluster, "workers", lambda self, *stores: self.here())
+    monkeypatch.setattr(LazyCluster, "workers", lambda self, *stores, **how: self.here())
     project = Project(tmp_path / "project")
     data = {"source": "incoming/*", "store": "store", "settle": 0, "label_column": "rating"}
     data |= {"key_columns": ["order"], "text_columns": ["review"]}
