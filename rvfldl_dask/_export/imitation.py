@@ -105,10 +105,10 @@ def table_imitation(
     members = members_at_means(network, code, rows, rng)
     runs = tuple(TableRun(member, no_cells(), np.zeros(0), 1.0) for member in members)
     student = replace(network, code=code, runs=runs, restorer=None, link=masked_link(network.link))
-    signs, links, sums = code.signs(), network.links, replace(network, link=None).outputs
+    signs, links, sums = code.signs(), network.links, teacher or replace(network, link=None).outputs
     is_free = np.ones(len(code), bool) if signs is None else signs == 0
     if teacher is not None:
-        student, sums = replace(student, link=None, knee=None), teacher
+        student = replace(student, link=None, knee=None)
 
     def features(X: Array) -> Array:
         codes = code.encode(X, network.dtype)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -103,7 +104,8 @@ def _imitated(
     predictor: Predictor
     if isinstance(network, MarginModel):
         planes = Hyperplanes.of(network).sketched(rows.n_learned // FEWEST_ROWS, rng)
-        predictor = replace(planes, scaler=masked_scaler(network.scaler, rows.real))
+        planes = replace(planes, scaler=masked_scaler(network.scaler, rows.real))
+        predictor = cast(Predictor, planes)  # a file needs only its scores
         scores = predictor.scores(X)
     elif isinstance(network, TableNetwork):
         predictor, scores = table_imitation(network, graph, rows, rng).solve(X)

@@ -54,8 +54,8 @@ class HeldRows:
                 real = sample.rows.X.repeat(copies.clip(1, FEWEST_ROWS).astype(np.intp), axis=0)
             n_learned = len(real)
         X = max([real, *decoded_rows(model.predictor)], key=len)
-        is_whole = isinstance(state, TableState) and state.frozen is None
-        return cls(state if is_whole else None, real, X, n_learned + model.record.facts.n_unlabelled)
+        whole = state if isinstance(state, TableState) and state.frozen is None else None
+        return cls(whole, real, X, n_learned + model.record.facts.n_unlabelled)
 
 
 def _distinct(X: Array, n_columns: int | None = None) -> Array:
