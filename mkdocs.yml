@@ -51,6 +51,7 @@ nav:
       - text.md
       - validation.md
       - amounts.md
+      - explaining.md
       - rare-classes.md
       - missing-labels.md
       - presets.md

@@ -24,6 +24,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-5, 9),
     "axes.axisbelow": True,
     "axes.grid": True,
     "axes.grid.axis": "y",

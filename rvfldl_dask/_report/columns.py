@@ -46,15 +46,14 @@ class ColumnsSection:
 
 @dataclass(frozen=True)
 class ExplainedRow:
-    """The `baseline`, the `reasons` (column, value, contribution) and the `rest` add up to the `total`."""
+    """The leading `reasons` (column, value, contribution) on the way from the `baseline` to the `total`."""
 
     title: str
     name: str
     predicted: str
     unit: str
     baseline: float
-    reasons: list[tuple[str, str | float | None, float]]
-    rest: float
+    reasons: list[tuple[str, str | None, float]]
     total: float
 
 
@@ -104,39 +103,29 @@ def _output_names(task: Classification | Regression) -> list[str]:
 def explained_rows(
     model: FittedModel, source: Source, sample: Block, worst: list[Mistake]
 ) -> list[ExplainedRow]:
-    """The sample's highest, middle and lowest prediction, and the worst mistake of all rows."""
-    task, explainer, titles = model.task, model.explainer, column_titles(model.schema)
+    """The sample's highest, middle and lowest prediction, and the worst mistake of all rows.
+
+    Of several targets the first is explained, and of more than two classes the predicted one.
+    """
+    task, explainer = model.task, model.explainer
     assert isinstance(task, Classification | Regression) and sample.numbers is not None
-    outputs, has_many = _output_names(task), isinstance(task, Classification) and task.n_outputs > 2
-    sizes = explainer.explained(sample.X)
-    order = np.argsort(sizes.max(axis=1) if has_many else sizes[:, 0])
-    chosen = order[[-1, len(order) // 2, 0]]
-    kinds = (
-        ("A clear prediction", "A doubtful prediction")
-        if has_many
-        else ("A high prediction", "A low prediction")
-    )
-    headings = [kinds[0], "A typical prediction", kinds[1], *["The worst mistake" for _ in worst[:1]]]
-    names = [*source.row_names(sample.numbers[chosen].tolist()), *(row.name for row in worst[:1])]
+    sizes, units, ends = explainer.explained(sample.X), _output_names(task), ("high", "low")
+    if has_many := model.classes is not None and task.n_outputs > 2:
+        sizes, ends = sizes.max(axis=1, keepdims=True), ("clear", "doubtful")
+    chosen = np.argsort(sizes[:, 0])[[-1, len(sample) // 2, 0]]
+    titles = [f"A {kind} prediction" for kind in (ends[0], "typical", ends[1])] + ["The worst mistake"]
+    names = source.row_names(sample.numbers[chosen].tolist()) + [
+        f"{row.name} is {row.true}" for row in worst[:1]
+    ]
     X = np.vstack([sample.X[chosen], *(row.row for row in worst[:1])])
-    places, units = np.zeros(len(X), np.intp), outputs
-    if isinstance(task, Classification):
-        places = task.decide(model.predictor.scores(X)) if has_many else places
-        units = [f"score of {name}" for name in outputs] if has_many else [f"log-odds of {outputs[1]}"]
+    places = task.outcomes(model.predictor.scores(X))[:, 0] if has_many else np.zeros(len(X), np.intp)
+    if model.classes is not None:
+        units = [f"score of {name}" for name in units] if has_many else [f"log-odds of {units[1]}"]
     parts = explainer(X)[np.arange(len(X)), :, places]
     leading = Reasons.of(X, parts, _N_REASONS, model.schema, source.category_names)
-    numbers = {title for title, kind in zip(titles, model.schema.kinds, strict=True) if kind == "number"}
-    found = []
-    for at, predicted in enumerate(predicted_texts(task, model.predictor, X)):
-        lines = zip(leading.columns[at], leading.values[at], leading.contributions[at].tolist(), strict=True)
-        reasons = [
-            (name, float(text) if text and name in numbers else text, size) for name, text, size in lines
-        ]
-        baseline, total = float(parts[at, -1]), float(parts[at].sum())
-        rest = total - baseline - float(leading.contributions[at].sum())
-        found.append(
-            ExplainedRow(
-                headings[at], names[at], predicted, units[places[at]], baseline, reasons, rest, total
-            )
-        )
-    return found
+    reasons = (
+        [*zip(*row, strict=True)]
+        for row in zip(leading.columns, leading.values, leading.contributions, strict=True)
+    )
+    predicted, explained = predicted_texts(task, model.predictor, X), [units[place] for place in places]
+    return [*map(ExplainedRow, titles, names, predicted, explained, parts[:, -1], reasons, parts.sum(axis=1))]

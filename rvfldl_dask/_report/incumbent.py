@@ -80,7 +80,9 @@ def read_incumbent(
         return Incumbent(name, conformed_matrix(table)[:, 0], category_names(table))
     # As the only feature, and one whose kind is open. The labels are read too, to keep the same rows.
     alone = replace(schema, n_features=1, feature_names=(name,), column_kinds=None, empty_columns=(0,))
-    alone = replace(alone, image_shape=None, id_columns=(), ignored_columns=(), notations=None)
+    alone = replace(
+        alone, image_shape=None, id_columns=(), ignored_columns=schema.feature_names or (), notations=None
+    )
     expected = expected_by(replace(model, schema=alone), "read")
     column = open_rows(url, replace(options, id_columns=(), ignore_columns=(), categorical=()), expected)
     if column.n_samples != source.n_samples:

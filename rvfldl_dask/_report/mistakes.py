@@ -10,6 +10,7 @@ from rvfldl_dask._data.sampling import ranks_in_class
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Executor, tree_sum
 from rvfldl_dask._model.fitted import FittedModel
+from rvfldl_dask._report.pictures import number_text
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.classification import Classification
@@ -56,7 +57,7 @@ def _find_worst(
     places: Array | None,
 ) -> _Worst:
     worst = _Worst(none)
-    for block in (part for own in partition.blocks() for part in own.split(block_rows(task.n_outputs))):
+    for block in (part for whole in partition.blocks() for part in whole.split(block_rows(task.n_outputs))):
         assert block.labels is not None
         labels = block.labels if places is None else places[block.labels]
         worst += _Worst(replace(block, weights=_errors(task, predictor.scores(block.X), labels)).weighing())
@@ -85,7 +86,7 @@ def find_mistakes(model: FittedModel, source: Source, executor: Executor) -> lis
 def _texts(labels: Array) -> list[str]:
     if labels.ndim == 1:
         return [*map(label_text, labels)]
-    return [", ".join(f"{value:.6g}" for value in row) for row in labels]
+    return [", ".join(number_text(value, 6) for value in row) for row in labels.tolist()]
 
 
 def predicted_texts(task: Classification | Regression, predictor: Predictor, X: Array) -> list[str]:

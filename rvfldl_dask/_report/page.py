@@ -23,7 +23,7 @@ from rvfldl_dask._report.forecasts import forecast_rows
 from rvfldl_dask._report.galleries import Gallery, atom_galleries, reconstructions
 from rvfldl_dask._report.incumbent import Incumbent, compare
 from rvfldl_dask._report.mistakes import Mistake, find_mistakes
-from rvfldl_dask._report.pictures import Painter
+from rvfldl_dask._report.pictures import Painter, number_text
 from rvfldl_dask._report.sections import (
     class_tables,
     probability_charts,
@@ -40,12 +40,6 @@ from rvfldl_dask._version import __version__
 from rvfldl_dask.storage._location import now
 
 _MOST_PLAIN_COLUMNS = 128  # of plain numbers, beyond which a dictionary's atoms tell more
-
-
-def _number(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    return f"{round(value):,}" if isinstance(value, int) or 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _scores_part(fitted: FittedModel, scores: Scores | None, sample: Block) -> dict[str, Any]:
@@ -114,7 +108,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["number"] = _number
+    environment.filters["number"] = number_text
     environment.filters["percent"] = lambda share, digits=1: (
         "\u2013" if share is None else f"{share:.{digits}%}"
     )

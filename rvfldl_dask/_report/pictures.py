@@ -28,6 +28,15 @@ class Picture:
     cells: Sequence[tuple[str, str]] = ()
 
 
+def number_text(value: object, digits: int = 4) -> str:
+    """With so many significant digits, or all that are whole. Anything else stays as it is."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    return (
+        f"{round(value):,}" if isinstance(value, int) or 1e4 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+    )
+
+
 def data_uri(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 

@@ -88,13 +88,11 @@ def validation_charts(
     if periods := validation.periods:
         scores = [(number, period.score) for number, period in enumerate(periods, 1)]
         naive = [(number, period.baseline) for number, period in enumerate(periods, 1)]
-        text = (
-            f"On {validation.split}, from {periods[0].name} until {periods[-1].name}, each before it was "
-            "learned. The naive forecast is the mean, or the commonest class, of the rows before."
-        )
-        found.append(
-            Chart("Backtest", text, charts.scores_in_turn(scores, naive, ("period", "naive"), metric))
-        )
+        step = "fold" if periods[-1].name.startswith("fold") else "period"
+        text = f"On {validation.split}, beside a naive forecast: the mean, or the commonest class. "
+        if step == "period":
+            text += f"The first period is {periods[0].name}, and the last {periods[-1].name}."
+        found.append(Chart("Backtest", text, charts.scores_in_turn(scores, naive, (step, "naive"), metric)))
     if history:
         scores, stated = ([(entry["batch"], entry[key]) for entry in history] for key in ("score", "stated"))
         text = (

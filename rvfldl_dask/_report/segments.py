@@ -12,6 +12,7 @@ from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.validation import period_name
 from rvfldl_dask._operations.reasons import column_titles
 from rvfldl_dask._report.forecasts import Forecast
+from rvfldl_dask._report.pictures import number_text
 from rvfldl_dask._stored import Array
 
 _N_PERIODS, _N_RANGES, _MOST_LEVELS, _MOST_COLUMNS = 10, 5, 8, 30
@@ -42,8 +43,7 @@ class Segments:
 
 
 def _span(low: float, high: float) -> str:
-    ends = (f"{end:,.0f}" if abs(end) >= 1e4 else f"{end:.4g}" for end in (low, high))
-    return " to ".join(dict.fromkeys(ends))
+    return " to ".join(dict.fromkeys(number_text(float(end), 5) for end in (low, high)))
 
 
 def _ranges(values: Array, count: int, name: Callable[[float, float], str]) -> Parts:
@@ -108,7 +108,9 @@ def find_segments(
     return Segments(
         metric,
         table(periods(split, _N_PERIODS)) if split.kind == "time" else [],
-        [] if expected is None else table(_ranges(expected, 10, _span)),
+        []
+        if expected is None
+        else table(_ranges(expected, 10, _span if ours.chances is None else "{:.1%} to {:.1%}".format)),
         {name: found for name, found in tables.items() if found},
         ours.mean(ours.true) if expected is not None and ours.true.min() >= 0 else None,
     )
