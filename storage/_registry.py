@@ -264,11 +264,16 @@ class Registry:
         return state
 
 
-def resolve_model(url: Url) -> str:
-    """The address of a saved model: a registry gives its current version, and "REGISTRY@3" its third."""
+def resolve_model(url: Url) -> tuple[str, Registry | None, int | None]:
+    """A saved model's own address; and for a registry or "REGISTRY@3", that registry and the version.
+
+    A promotion meanwhile cannot change what they name.
+    """
     address, version = split_version(url)
     if kind_of(address) == "registry":
-        return Registry(address).model_url(version)
+        registry = Registry(address)
+        version = registry.current() if version is None else version
+        return registry.model_url(version), registry, version
     if version is not None:
         raise wrong_kind(locate(address), "registry")
-    return address
+    return address, None, None

@@ -110,7 +110,8 @@ class Tallier:
     def add(self, table: Table) -> Table:
         """Return the rows as they are stored: in the widest dtype so far, with the classes as indices."""
         tally, labels, is_typed = self.tally, table.labels, isinstance(table.features, pa.Table)
-        X, shape = table.X if is_typed else table.features, None if labels is None else labels.shape[1:]
+        X: Any = table.X if is_typed else table.features  # dense or sparse
+        shape = None if labels is None else labels.shape[1:]
         if tally.n_samples:
             tally.require_alike(X.shape[1], shape)
         tally.n_features, tally.label_shape, tally.sparse = X.shape[1], shape, table.is_sparse

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rvfldl_dask._cli.printing import counted, print_table, printable, some
-from rvfldl_dask.storage import Registry, Store
+from rvfldl_dask.storage import Store
 from rvfldl_dask.storage._bundle import read_meta, verify_bundle
 from rvfldl_dask.storage._files import locate
-from rvfldl_dask.storage._kinds import kind_of, split_version, wrong_kind
+from rvfldl_dask.storage._kinds import kind_of, wrong_kind
 from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._location import redact
 from rvfldl_dask.storage._registry import resolve_model
@@ -144,15 +144,10 @@ def _store_info(args: argparse.Namespace) -> None:
 
 
 def _model_info(args: argparse.Namespace) -> None:
-    address, version = split_version(args.path)
+    url, registry, version = resolve_model(args.path)
     facts: dict[str, Any] = {"kind": "model"}
-    if kind_of(address) == "registry":
-        registry = Registry(address)
-        version = registry.current() if version is None else version
-        url = registry.model_url(version)
+    if registry:
         facts = {"kind": "registry", "version": version, "current": registry.current()}
-    else:
-        url = resolve_model(args.path)
     meta = read_meta(url)
     if args.verify:
         verify_bundle(url)

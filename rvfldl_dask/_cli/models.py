@@ -54,7 +54,7 @@ def rollback(args: argparse.Namespace) -> None:
 
 
 def add(args: argparse.Namespace) -> None:
-    model = resolve_model(args.model)
+    model = resolve_model(args.model)[0]
     meta = read_meta(model)
     record = {key: meta["summary"].get(key) for key in ("params", "seed", "data_version")}
     record |= {"action": "add", "package_version": meta["package_version"]}

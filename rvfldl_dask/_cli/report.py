@@ -9,20 +9,17 @@ from rvfldl_dask._model.format import read_model
 from rvfldl_dask._operations.inputs import open_input
 from rvfldl_dask._report.incumbent import read_incumbent
 from rvfldl_dask._report.page import build_report
-from rvfldl_dask.storage import Registry
 from rvfldl_dask.storage._files import require_new_file
-from rvfldl_dask.storage._kinds import kind_of, split_version
 from rvfldl_dask.storage._location import redact
+from rvfldl_dask.storage._registry import resolve_model
 
 
 def report(args: argparse.Namespace) -> None:
     out = require_new_file(args.out)
-    options, model = read_options(args), read_model(args.model)
+    address, registry, version = resolve_model(args.model)
+    options, model = read_options(args), read_model(address)
     source = open_input(args.source, options, model)
-    address, version = split_version(args.model)
-    history = []
-    if kind_of(address) == "registry" and (version := version or Registry(address).current()):
-        history = Registry(address).record(version).get("history", [])
+    history = registry.record(version).get("history", []) if registry and version else []
     with open_executor(args, source.stores) as executor:
         incumbent = args.incumbent and read_incumbent(
             args.incumbent, args.source, options, model, source, executor

@@ -62,7 +62,7 @@ def read_record(url: str) -> tuple[ModelSpec, Record]:
 
 def read_model(path: str | os.PathLike[str]) -> FittedModel:
     """Read a model from a folder or fsspec URL. A registry gives its current version."""
-    url = resolve_model(os.fspath(path))
+    url = resolve_model(os.fspath(path))[0]
     url = url if "://" in url else os.path.abspath(url)  # noqa: PTH100  (the sums are read later)
     meta = _read_meta(url)
     parts = migration.contents_of(meta, read_arrays(url, "model"))

@@ -18,12 +18,11 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import Predictor
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.regression import Regression, interval_levels, quantile_levels
-from rvfldl_dask.storage import Registry
 from rvfldl_dask.storage._files import locate, require_new_file
-from rvfldl_dask.storage._kinds import kind_of, split_version
 from rvfldl_dask.storage._labels import label_text
 from rvfldl_dask.storage._location import Url, redact
 from rvfldl_dask.storage._readers import ReadOptions, Table
+from rvfldl_dask.storage._registry import resolve_model
 
 
 @dataclass(frozen=True)
@@ -102,14 +101,11 @@ class _Predictions:
 
 
 def pinned(model: str, with_version: bool) -> tuple[str, int | None]:
-    """If the version is wanted, that and its own address, which a promotion meanwhile cannot change."""
-    if not with_version:
-        return model, None
-    address, version = split_version(model)
-    if kind_of(address) != "registry":
+    """The model's own address, and its version if that is wanted."""
+    address, registry, version = resolve_model(model)
+    if with_version and not registry:
         raise InputError(f"only a registry's models have versions, and {redact(address)} is no registry")
-    version = Registry(address).current() if version is None else version
-    return Registry(address).model_url(version), version
+    return address, version if with_version else None
 
 
 def check_extras(model: FittedModel, extras: Extras) -> Classification | Regression:

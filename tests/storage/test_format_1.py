@@ -76,7 +76,7 @@ def test_a_registry_and_its_models(tmp_path):
     assert [(entry.version, entry.record) for entry in registry.versions()] == [
         (n, {"seed": n}) for n in (1, 2)
     ]
-    assert read_meta(resolve_model(registry.url)) == {"value": 2}
+    assert read_meta(resolve_model(registry.url)[0]) == {"value": 2}
     assert np.array_equal(read_arrays(registry.model_url(), "model")["weights"], [[2, 2]])
     assert (registry.rollback(), registry.add(saver(3))) == (1, 3)
 

@@ -16,7 +16,7 @@ from rvfldl_dask.storage._registry import resolve_model
 
 
 def served(url):
-    return read_meta(resolve_model(url))["value"]
+    return read_meta(resolve_model(url)[0])["value"]
 
 
 def test_a_bundle_gives_back_what_it_was_given(anywhere):
