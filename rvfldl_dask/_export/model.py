@@ -44,7 +44,7 @@ def translate(model: FittedModel, described: dict[str, object]) -> tuple[bytes, 
         ("label", "probabilities") if isinstance(task, Classification) else ("prediction", "lower", "upper")
     )
     inputs = Inputs(graph, model.schema, names, model.text)
-    scores = _SCORES[type(model.predictor)](model.predictor, inputs).astype(np.float64)
+    scores = _scores(model.predictor, inputs)
     outputs = _classes(task, scores) if isinstance(task, Classification) else _numbers(task, scores)
     summary = model.summary()
     described = (
@@ -53,6 +53,13 @@ def translate(model: FittedModel, described: dict[str, object]) -> tuple[bytes, 
     described["coverage"] = COVERAGE if isinstance(task, Regression) else None
     metadata = {key: json.dumps(value) for key, value in described.items() if value is not None}
     return graph.model(dict(zip(names, outputs, strict=True)), metadata).SerializeToString(), inputs
+
+
+def _scores(predictor: object, inputs: Inputs) -> Tensor:
+    scores = _SCORES[type(predictor)](predictor, inputs).astype(np.float64)
+    if isinstance(predictor, GraphClassifier) and predictor.supervised_share:
+        return scores + _scores(predictor.supervised, inputs) * predictor.supervised_share
+    return scores
 
 
 def labels(classes: Array) -> Array:

@@ -9,7 +9,7 @@ from rvfldl_dask._data.hashing import row_hashes
 from rvfldl_dask._export.means import FEWEST_ROWS
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._model.fitted import FittedModel
-from rvfldl_dask._model.partly_labelled import GraphClassifier, supervised_part, supervised_state
+from rvfldl_dask._model.partly_labelled import GraphClassifier, GraphState, supervised_part, supervised_state
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._rvfldl.nodes import RbfNodes
 from rvfldl_dask._rvfldl.recoding import Recoder
@@ -27,7 +27,7 @@ class HeldRows:
     ----------
     state : a table network's, if it has every row with its target
     real : rows as they were learned, which alone can show that a level is common
-    X : those, or the decoded rows if they are more
+    X : those; or the decoded rows, or an anchor graph's sample, if they are more
     n_learned : about how many such rows the model has learned
     """
 
@@ -38,7 +38,8 @@ class HeldRows:
 
     @classmethod
     def of(cls, model: FittedModel) -> "HeldRows":
-        state = supervised_state(model.kept().state) if model.kept else None
+        kept = model.kept().state if model.kept else None
+        state = kept and supervised_state(kept)
         network, background = supervised_part(model.predictor), model.profile.background
         found = [sample.rows.weighing().X for sample in (state and state.sample, background) if sample]
         found += [network.centres] if isinstance(network, TableNetwork) else []
@@ -53,7 +54,8 @@ class HeldRows:
                 copies = np.rint(sample.rows.weights * n_learned / sample.rows.weights.sum())
                 real = sample.rows.X.repeat(copies.clip(1, FEWEST_ROWS).astype(np.intp), axis=0)
             n_learned = len(real)
-        X = max([real, *decoded_rows(model.predictor)], key=len)
+        unlabelled = [kept.all_rows.rows.X] if isinstance(kept, GraphState) and kept.all_rows else []
+        X = max([real, *unlabelled, *decoded_rows(model.predictor)], key=len)
         whole = state if isinstance(state, TableState) and state.frozen is None else None
         return cls(whole, real, X, n_learned + model.record.facts.n_unlabelled)
 

@@ -67,6 +67,17 @@ def _nearest(points: Array, anchors: Array, count: int) -> tuple[Array, Array]:
     return found, np.square(points[:, None] - anchors[found]).sum(axis=2)
 
 
+def by_ranges(scaler: Scaler, X: Array) -> Scaler:
+    """Give the columns equal ranges, and the rows a norm of about 1 as before.
+
+    With equal spreads, a column that seldom varies would outweigh all others where it does.
+    """
+    rows = scaler.apply(X)
+    widths = np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1)
+    norm = np.linalg.norm(rows / widths) / np.sqrt(len(rows)) or 1.0
+    return replace(scaler, factor=scaler.factor / (widths * norm))
+
+
 def draw_anchors(X: Array, scaler: Scaler, coder: Coder | None, seed: int) -> AnchorMap:
     """By k-means on distinct rows in random order."""
     from sklearn.utils.extmath import randomized_svd

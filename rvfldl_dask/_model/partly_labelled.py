@@ -1,4 +1,4 @@
-"""Partly labelled rows: train a method on the labelled ones and an anchor graph on all; keep the better."""
+"""Partly labelled rows: train a method on the labelled ones and an anchor graph on all, and blend them."""
 
 import logging
 from collections.abc import Mapping
@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._data.blocks import block_rows
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.sampling import Sample, SampledRows, SampleSize, first_sample, sample_rows
 from rvfldl_dask._data.scaling import Columns, looks_like_pixels
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._execution.jobs import Persisted, job, tree_sum
-from rvfldl_dask._graph.anchors import MOST_ANCHORS, AnchorMap, draw_anchors
+from rvfldl_dask._graph.anchors import MOST_ANCHORS, AnchorMap, by_ranges, draw_anchors
+from rvfldl_dask._graph.share import share_on_images, share_on_tables, spread
 from rvfldl_dask._graph.sums import GraphSums, solve_graph, sum_graph
 from rvfldl_dask._method import Facts, Method, Trained, Training
 from rvfldl_dask._method.plan import Plan
@@ -25,26 +26,27 @@ from rvfldl_dask._tasks.base import Predictor, Task
 logger = logging.getLogger("rvfldl_dask")
 
 _DRAWING_ROWS, _DRAWING_VALUES, _JUDGING_ROWS = 30_000, 2**25, 2000
-# By how many standard errors the graph must lead on the held-out labels. Images lie on manifolds, so there
-# it may trail. A table's distances are mostly noise until labels have weighed its columns.
-_LEAD_ON_IMAGES, _LEAD_ON_TABLES = -2.0, 1.5
 
 
 @stored("graph-classifier")
 @dataclass(frozen=True)
 class GraphClassifier:
-    """Scores by the anchor graph. Codes, head and dictionary are those of the `supervised` model."""
+    """The graph's scores, plus a share of the `supervised` model's, whose codes and dictionary it has."""
 
     anchors: AnchorMap
     weights: Array
     supervised: Predictor
+    supervised_share: float = 0.0
 
     n_components = property(lambda self: self.supervised.n_components)
     head = property(lambda self: self.supervised.head)
     dictionary = property(lambda self: self.supervised.dictionary)
 
     def scores(self, X: Array) -> Array:
-        return self.anchors.apply(X) @ self.weights
+        scores = self.anchors.apply(X) @ self.weights
+        if self.supervised_share:
+            scores += self.supervised_share * self.supervised.scores(X)
+        return scores
 
     def encode(self, X: Array) -> Array:
         return self.supervised.encode(X)
@@ -60,13 +62,14 @@ def supervised_part(predictor: Predictor) -> Predictor:
 @stored("graph-state")
 @dataclass(frozen=True)
 class GraphState:
-    """The supervised method's state, the graph's, and a sample of labelled rows on which to judge it."""
+    """The supervised method's state, the graph's, and samples of the labelled rows and of all rows."""
 
     supervised: NetworkState
     anchors: AnchorMap
     on_images: bool
     sums: GraphSums
     sample: Sample | None = None
+    all_rows: Sample | None = None
 
 
 State = GraphState | NetworkState
@@ -78,14 +81,19 @@ def supervised_state(state: State) -> NetworkState:
 
 @dataclass(frozen=True)
 class PartlyLabelled(Method[State]):
-    """A model has a graph if its first training had unlabelled rows, or was told to `expect` them."""
+    """A model has a graph if its first training had unlabelled rows, or was told to `expect` them.
+
+    A graph is not monotone in any column, so it gets no share in a model that must be.
+    """
 
     inner: MethodChoice
     expect: bool
+    is_monotone: bool
 
     @classmethod
     def of(cls, params: Mapping[str, Any]) -> "PartlyLabelled":
-        return cls(MethodChoice.of(params), params.get("unlabelled_value") is not None)
+        given = (params.get(name) is not None for name in ("unlabelled_value", "monotonic_cst"))
+        return cls(MethodChoice.of(params), *given)
 
     def plan(self, source: Source) -> Plan:
         plan = self.inner.plan(source.labelled())
@@ -112,7 +120,7 @@ class PartlyLabelled(Method[State]):
                 scaler, coder = state.feature_map.scaler, state.feature_map.coder
             else:
                 scaler = Columns.of(source, drawn).scaler("centred" if on_images else "standard", X[:3000])
-                coder = None
+                scaler, coder = scaler if on_images else by_ranges(scaler, X[:3000]), None
             [anchors] = executor.run(
                 [job("draw-anchors", draw_anchors, Persisted(X, "sample"), scaler, coder, seed)]
             )
@@ -127,57 +135,71 @@ class PartlyLabelled(Method[State]):
         moved, sample = training.task.moved_outputs(earlier), state.sample
         assert moved is not None and sample is not None
         sample = replace(sample, rows=sample.rows.weighted(keep).relabelled(moved))
-        return replace(
-            state, supervised=resumed, sums=state.sums.carried(keep, moved), sample=sample if keep else None
-        )
+        state = replace(state, supervised=resumed, sums=state.sums.carried(keep, moved), sample=sample)
+        return state if keep else replace(state, sample=None, all_rows=None)
 
     def learn(self, training: Training, state: State) -> Trained[State]:
         trained = self.inner.learn(training, supervised_state(state))
         if not isinstance(state, GraphState):
             return trained
-        source, executor = training.source, training.executor
+        source, everything, executor = (
+            training.source,
+            training.all_rows or training.source,
+            training.executor,
+        )
+
+        def sampled(rows: Source, size: SampleSize, earlier: Sample | None) -> Sample:
+            sample = sample_rows(rows, RowHasher(0, exact=True), size, executor).sample
+            return sample if earlier is None else sample + earlier
+
         with training.stage("graph"):
-            jobs = (training.all_rows or source).jobs(
-                "sum-graph", sum_graph, executor, state.anchors, training.task
-            )
+            jobs = everything.jobs("sum-graph", sum_graph, executor, state.anchors, training.task)
             [sums] = executor.run([tree_sum("add-graph-sums", jobs, fan_in=8)], "Summing the graph")
-            hasher, size = RowHasher(0, exact=True), SampleSize.for_classes(_JUDGING_ROWS, source)
-            sample = sample_rows(source, hasher, size, executor).sample
-            sample = sample if state.sample is None else sample + state.sample
-            return self._better(training, trained, replace(state, sums=state.sums + sums, sample=sample))
+            sample = sampled(source, SampleSize.for_classes(_JUDGING_ROWS, source), state.sample)
+            state = replace(state, sums=state.sums + sums, sample=sample)
+            if not state.on_images:
+                size = SampleSize(min(_JUDGING_ROWS, block_rows(source.n_features)))
+                state = replace(state, all_rows=sampled(everything.unlabelled(), size, state.all_rows))
+            return self._blended(training, trained, state)
 
     def solve_again(self, training: Training, state: State) -> Trained[State]:
         trained = self.inner.solve_again(training, supervised_state(state))
-        return self._better(training, trained, state) if isinstance(state, GraphState) else trained
+        return self._blended(training, trained, state) if isinstance(state, GraphState) else trained
 
-    def _better(
+    def _blended(
         self, training: Training, supervised: Trained[NetworkState], state: GraphState
     ) -> Trained[State]:
+        """Only a method that names its held-out rows is blended, since the blend is calibrated on those."""
         assert state.sample is not None
-        task = training.task
-        rows = state.sample.balanced(_JUDGING_ROWS).rows
-        n_unlabelled = state.sums.n_unlabelled
+        task, n_unlabelled = training.task, state.sums.n_unlabelled
         kept = supervised.state and replace(state, supervised=supervised.state)
         trained: Trained[State] = supervised
         trained = replace(trained, state=kept, facts=replace(trained.facts, n_unlabelled=n_unlabelled))
-        if not n_unlabelled:
+        if not n_unlabelled or self.is_monotone:
             return trained
+        rows, theirs = state.sample.balanced(_JUDGING_ROWS).rows, trained.scored
+        if theirs is not None and trained.held_out_rows is not None:
+            step = -(-len(theirs) // _JUDGING_ROWS)
+            rows, theirs = trained.held_out_rows[::step], theirs[::step]
         [(weights, outputs)] = training.executor.run(
             [job("solve-graph", solve_graph, state.sums, state.anchors, task, rows)]
         )
-        scored = replace(rows, X=outputs)
-        lead = (
-            np.inf if trained.scored is None else _lead(task.weighted(scored), task.weighted(trained.scored))
-        )
-        helps = lead >= (_LEAD_ON_IMAGES if state.on_images else _LEAD_ON_TABLES)
-        logger.info(
-            "On held-out labels, the anchor graph leads by %.1f standard errors, and is %s.",
-            lead,
-            "used" if helps else "not used",
-        )
-        if not helps:
+        scored, share = replace(rows, X=outputs), 1.0
+        if theirs is not None and state.all_rows is None:
+            share = share_on_images(task.weighted(scored), task.weighted(theirs))
+        elif theirs is not None and state.all_rows is not None:
+            X = state.all_rows.rows.X
+            both = state.anchors.apply(X) @ weights, trained.predictor.scores(X)
+            share = share_on_tables(task.weighted(scored), task.weighted(theirs), *both)
+            if trained.held_out_rows is None:
+                share = round(share)
+            elif share < 1:
+                factor = share * spread(both[1]) / spread(both[0])
+                weights, scored = factor * weights, replace(rows, X=factor * outputs + (1 - share) * theirs.X)
+        logger.info("The anchor graph has a share of %.2f in the scores.", share)
+        if not share:
             return trained
-        predictor = GraphClassifier(state.anchors, weights, trained.predictor)
+        predictor = GraphClassifier(state.anchors, weights, trained.predictor, 1.0 - share)
         facts = replace(trained.facts, uses_graph=True)
         return replace(trained, predictor=predictor, task=task.calibrated(scored), facts=facts, scored=scored)
 
@@ -189,17 +211,3 @@ class PartlyLabelled(Method[State]):
 
     def neighbours(self, predictor: Predictor, facts: Facts) -> dict[str, list[Any]]:
         return self.inner.neighbours(supervised_part(predictor), facts)
-
-
-def _lead(first: Block, second: Block) -> float:
-    """The first's lead in held-out accuracy, in standard errors. Without any mistake it is infinite."""
-    accuracies = [
-        np.average(own.X.argmax(axis=1) == own.labels, weights=own.weights + 1e-300)
-        for own in (first, second)
-    ]
-    if accuracies[0] == 1:
-        return np.inf
-    # From both sides' rows together: a faultless few say nothing of their own error.
-    pooled = np.average(accuracies, weights=[len(first), len(second)])
-    variance = pooled * (1 - pooled) * (1 / len(first) + 1 / len(second))
-    return float((accuracies[0] - accuracies[1]) / np.sqrt(variance + 1e-12))

@@ -1,11 +1,12 @@
 """Partly labelled rows: the anchor graph, and when it is used."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
 from numpy.testing import assert_allclose
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_circles, make_moons
 
 from rvfldl_dask import DataWarning, RVFLDLClassifier, load_model
 from rvfldl_dask._graph import sums
@@ -63,6 +64,54 @@ def test_where_the_graph_does_not_help_the_model_is_that_of_the_labelled_rows():
         RVFLDLClassifier(random_state=0).fit(X[y >= 0], y[y >= 0]),
     )
     assert_allclose(model.predict_proba(X), alone.predict_proba(X))
+
+
+@pytest.fixture(scope="module")
+def blend(digits_split):
+    """Without an image shape, the digits are a table."""
+    X, _, y, _ = digits_split
+    return RVFLDLClassifier(**PARTLY).fit(X, hidden(y, 5))
+
+
+def test_on_a_table_the_blend_beats_the_labelled_rows_and_is_calibrated(blend, digits_split):
+    X, X_test, y, y_test = digits_split
+    known = hidden(y, 5) >= 0
+    alone = RVFLDLClassifier(random_state=0).fit(X[known], y[known]).score(X_test, y_test)
+    assert 0 < blend._model.predictor.supervised_share < 1
+    assert blend.score(X_test, y_test) > alone + 0.03
+    assert blend.predict_proba(X_test).max(axis=1).mean() == pytest.approx(
+        blend.score(X_test, y_test), abs=0.07
+    )
+
+
+def test_a_blend_is_saved_and_updated_alike_on_workers(blend, digits_split, workers, tmp_path):
+    _, X, _, y = digits_split
+    blend.save(tmp_path / "model")
+    often, once, y = load_model(tmp_path / "model"), load_model(tmp_path / "model"), hidden(y, 1)
+    assert_allclose(once.predict_proba(X), blend.predict_proba(X))
+    with Client(workers.scheduler.address):
+        for rows in (slice(200, None), slice(200)):
+            often.partial_fit(da.from_array(X[rows], (100, -1)), y[rows])
+    assert 0 < often._model.predictor.supervised_share < 1
+    assert_allclose(often.decision_function(X), once.partial_fit(X, y).decision_function(X), atol=1e-6)
+
+
+def test_a_blend_is_exported(blend, digits_split, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    X = digits_split[1].astype(np.float32)
+    blend.export(tmp_path / "model.onnx", exact=True)
+    found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], {"X": X})[0]
+    assert_allclose(found, blend.predict_proba(X), atol=1e-3)
+    blend.export(tmp_path / "rowless.onnx")
+    labels = onnxruntime.InferenceSession(tmp_path / "rowless.onnx").run(["label"], {"X": X})[0]
+    assert np.mean(labels == blend.predict(X)) > 0.9
+
+
+def test_classes_that_are_clusters_follow_the_graph_unless_the_model_must_be_monotone():
+    X, y = make_circles(600, noise=0.05, factor=0.5, random_state=0)
+    assert RVFLDLClassifier(**PARTLY).fit(X, hidden(y, 3)).score(X, y) > 0.99
+    model = RVFLDLClassifier(monotonic_cst=[1, 0], **PARTLY).fit(X, hidden(y, 3))
+    assert (np.diff(model.decision_function(np.c_[np.linspace(-1, 1, 50), np.zeros(50)])) >= 0).all()
 
 
 def test_later_batches_of_either_kind_update_a_saved_model(model, digits, tmp_path):
