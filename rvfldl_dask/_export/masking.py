@@ -17,6 +17,7 @@ from rvfldl_dask._tables.categories import Levels, joint_keys
 from rvfldl_dask._tables.code import CALENDAR, TableCode
 from rvfldl_dask._tables.growth import Growth
 from rvfldl_dask._tables.numbers import SmoothValues
+from rvfldl_dask._tables.rules import Rules
 from rvfldl_dask.storage._columns.category import category_keys
 
 
@@ -108,6 +109,15 @@ def _masked_smooth(smooth: SmoothValues) -> SmoothValues:
     return SmoothValues(rounded(smooth.median, width / 512), width, low, high, gain, smooth.is_bent)
 
 
+def _masked_rules(rules: Rules, values: Array) -> Rules:
+    """A threshold lies midway between two rows' values, unless it is a flag's."""
+    thresholds = rules.thresholds.copy()
+    for at in np.flatnonzero(rules.inputs < values.shape[1]):
+        distances = np.sort(np.abs(values[:, rules.inputs[at]] - thresholds[at]))[:FEWEST_ROWS]
+        thresholds[at] = rounded(thresholds[at], np.nan_to_num(distances).max())
+    return replace(rules, thresholds=thresholds)
+
+
 def masked_code(code: TableCode, X: Array) -> TableCode:
     """X holds distinct training rows."""
     names = _Names(X, [*unpack_texts(code.texts), *filter(None, code.growth.texts)])
@@ -129,6 +139,7 @@ def masked_code(code: TableCode, X: Array) -> TableCode:
         variables=variables,
         smooth=_masked_smooth(code.smooth),
         steps=replace(steps, knots=np.concatenate([[], *knots])),
+        rules=_masked_rules(code.rules, values),
         growth=_masked_growth(code.growth, names),
         texts=names.packed([variables.known_keys()]),
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._errors import InputError
@@ -20,6 +21,7 @@ from rvfldl_dask._tables.kernel import MOST_DECAY, Metric, PreciseNodes
 from rvfldl_dask._tables.link import KNEE, Link
 from rvfldl_dask._tables.network import TableNetwork, TableRun
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT
+from rvfldl_dask._tables.rules import Rules
 
 # Up to so many entries of embedded centres are worked out as the file loads; more, as rows meet them.
 # Loading takes about 25 bytes for each, since onnxruntime keeps every step until the end.
@@ -44,14 +46,18 @@ class _ShortCodes:
     def take(self, rows: Tensor) -> "_ShortCodes":
         return _ShortCodes(*(part and part.take(rows) for part in vars(self).values()))
 
+    def flags(self, code: TableCode, dtype: DTypeLike) -> list[Tensor]:
+        """As `TableCode.flags`, unless there are none."""
+        if not self.marks:
+            return []
+        counts = _flag_counts(code)
+        marks = self.marks.astype(dtype) @ np.eye(len(counts)).repeat(counts, axis=1)
+        return [marks.equals(np.concatenate([np.arange(count) for count in counts])).astype(dtype)]
+
     def codes(self, code: TableCode, dtype: str, width: int) -> Tensor:
         """As `TableCode.encode`. Columns are repeated by products, which are faster than gathering."""
         parts = [self.smooth] if self.smooth else []
-        if self.marks:
-            counts = _flag_counts(code)
-            marks = self.marks.astype(dtype) @ np.eye(len(counts)).repeat(counts, axis=1)
-            flags = marks.equals(np.concatenate([np.arange(count) for count in counts]))
-            parts.append(flags.astype(dtype) * INDICATOR_HEIGHT)
+        parts += [flags * INDICATOR_HEIGHT for flags in self.flags(code, dtype)]
         if self.positions and width > code.n_plain:
             steps, like = code.steps, self.positions.like
             repeating = like(np.eye(len(steps.counts)).repeat(steps.counts, axis=1))
@@ -70,12 +76,14 @@ def table_scores(network: TableNetwork, inputs: Inputs) -> Tensor:
     code, dtype = network.code, network.dtype
     if not len(code):
         raise InputError("the model cannot be exported: it uses none of its columns")
-    codes, centres = (
-        _rows(code, inputs, dtype).codes(code, dtype, code.n_frozen),
-        _centres(network, inputs.graph),
-    )
-    links = network.links.weights[: len(code) - np.isnan(code.growth.keys).sum()]
-    out = join([codes, *_growth(code.growth, inputs, dtype)]) @ links + network.links.intercept
+    (rows, values), centres = _rows(code, inputs, dtype), _centres(network, inputs.graph)
+    codes = rows.codes(code, dtype, code.n_frozen)
+    is_room = np.pad(np.isnan(code.growth.keys), (code.n_frozen + code.growth.n_steps, len(code.rules)))
+    entries = [codes, *_growth(code.growth, inputs, dtype)]
+    if len(code.rules):
+        flags = rows.flags(code, np.float64)
+        entries.append(_rules(code.rules, join([*values, *flags])).astype(dtype) * INDICATOR_HEIGHT)
+    out = join(entries) @ network.links.weights[~is_room] + network.links.intercept
     runs = [(number, run) for number, run in enumerate(network.runs) if run.share]
     sizes = [len(run.cells.members) * run.member.local.stop for _, run in runs]
     expanded: dict[bytes, Tensor] = {}  # runs of one view share their metric
@@ -144,7 +152,14 @@ def _combination(joint: Levels, code: TableCode, inputs: Inputs) -> Tensor:
     return inputs.graph.constant(np.pad(joint.means[-1], ((0, 1), (0, 0))), np.float64).take(level)
 
 
-def _rows(code: TableCode, inputs: Inputs, dtype: str) -> _ShortCodes:
+def _rules(rules: Rules, inputs: Tensor) -> Tensor:
+    """As `Rules.hold`."""
+    met = (inputs.take(rules.inputs, axis=1) > rules.thresholds).astype(np.float32) @ rules.sides
+    return met.equals((rules.sides > 0).sum(axis=0))
+
+
+def _rows(code: TableCode, inputs: Inputs, dtype: str) -> tuple[_ShortCodes, list[Tensor]]:
+    """Also gives `TableCode.values`, unless there are none."""
     variables, smooth, steps, graph = code.variables, code.smooth, code.steps, inputs.graph
     parts = [inputs.numbers(variables.numbers)] if len(variables.numbers) else []
     if (clock := code.growth.clock) is not None:
@@ -166,14 +181,14 @@ def _rows(code: TableCode, inputs: Inputs, dtype: str) -> _ShortCodes:
         parts += [means.slice(1, joint.n_means) for means, joint in pairs if joint.n_means > 1]
     marked = join(marks) if sum(_flag_counts(code)) else None
     if not parts:
-        return _ShortCodes(None, marked, None)
+        return _ShortCodes(None, marked, None), []
     values, positions = join(parts).filled(smooth.median), None
     bent = ((values - smooth.median) / smooth.width).arcsinh().clip(smooth.low, smooth.high) * smooth.gain
     if len(steps):
         ramps = steps.ramps()
         climbed = ((values.take(steps.variables[ramps.owners], axis=1) - ramps.left) / ramps.width).clip(0, 1)
         positions = (climbed @ (ramps.owners[:, None] == np.arange(len(steps.variables)))).astype(dtype)
-    return _ShortCodes(bent.take(code.order, axis=1).astype(dtype), marked, positions)
+    return _ShortCodes(bent.take(code.order, axis=1).astype(dtype), marked, positions), [values]
 
 
 def _centres(network: TableNetwork, graph: Graph) -> _ShortCodes:

@@ -128,7 +128,7 @@ def _is_series(schema: Schema, sampled: SampledRows, order: Array, task: Task) -
     if not _go_together(targets) or _is_sorted(sample.rows, schema.kinds):
         return False
     points = merge_copies(sample[np.argsort(sample.hashes)], objective)
-    code = fit_code(fit_variables(points, schema.kinds, Split()), points, None)
+    code = fit_code(fit_variables(points, schema.kinds), points, None)
     codes = code.encode(sample.rows.X, np.float32, training=True)
     codes -= codes.mean(axis=0)
     weights = solve_positive((codes.T @ codes).astype(np.float64), codes.T @ targets, 1.0)

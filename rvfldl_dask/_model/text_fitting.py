@@ -252,7 +252,7 @@ def _helpful(
     if not columns:
         return ()
     points, folds = points[:_JUDGING_ROWS], replace(folds, numbers=folds.numbers[:_JUDGING_ROWS])
-    code = fit_code(fit_variables(points, schema.kinds, split), points, split.clock)
+    code = fit_code(fit_variables(points, schema.kinds), points, split.clock)
     codes = code.encode(points.X, np.float32, training=True)
     derived = [text.numbers(points.X, names, training=True) for text in columns]
     derived = [(part - part.mean(axis=0)) / part.std(axis=0).clip(1e-9) for part in derived]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from rvfldl_dask._data.hashing import mix, row_hashes
-from rvfldl_dask._data.split import Split
 from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.points import Points
 
@@ -69,35 +68,11 @@ def joint_keys(parts: Array) -> Array:
     return (parts.astype(np.int64).view(np.uint64) @ _MULTIPLIERS[: parts.shape[1]] >> 12).astype(np.float64)
 
 
-@stored("table-folds")
-@dataclass(frozen=True)
-class Folds:
-    """The fold of the sample that a training row's means leave out: by its values, its group or its period.
-
-    Under a split by `column`, rows of one group or period share a fold, so that a mean is trusted only as far
-    as it carries over to others. Periods have `ends`, and rows later than all of them leave out nothing.
-    """
-
-    column: int | None = None
-    ends: Array | None = None
-
-    @classmethod
-    def of(cls, split: Split, X: Array) -> "Folds":
-        if split.clock is None:
-            return cls(split.column)
-        times = np.sort(np.nan_to_num(X[:, split.clock], nan=-np.inf))
-        return cls(split.clock, times[np.linspace(0, len(times) - 1, N_FOLDS + 1).astype(np.intp)[1:]])
-
-    def __call__(self, X: Array) -> Array:
-        values = X if self.column is None else X[:, [self.column]]
-        if self.ends is not None:
-            return np.searchsorted(self.ends, np.nan_to_num(values[:, 0], nan=-np.inf))
-        return (row_hashes(values, exact=True) % np.uint64(N_FOLDS)).astype(np.intp)
+def mean_folds(X: Array) -> Array:
+    return (row_hashes(X, exact=True) % np.uint64(N_FOLDS)).astype(np.intp)
 
 
-def fit_levels(
-    points: Points, folds: Folds, columns: list[int], budget: int, most_per_column: int
-) -> tuple[Levels, ...]:
+def fit_levels(points: Points, columns: list[int], budget: int, most_per_column: int) -> tuple[Levels, ...]:
     """Share about `budget` indicators among the category columns."""
     found = [
         np.unique(
@@ -120,16 +95,16 @@ def fit_levels(
             is_rare[:], means = False, np.zeros((N_FOLDS + 1, 0, 0))
         else:
             rows = points[is_rare[level]]
-            means = _means(rows, folds(rows.X), (np.cumsum(is_rare) - 1)[level[is_rare[level]]], points)
+            means = _means(rows, (np.cumsum(is_rare) - 1)[level[is_rare[level]]], points)
         n_rows = np.concatenate([counts[is_common], counts[is_rare]])
         levels.append(Levels(column, keys[is_common], keys[is_rare], means, n_rows))
     return tuple(levels)
 
 
-def _means(rows: Points, folds: Array, level: Array, everything: Points) -> Array:
+def _means(rows: Points, level: Array, everything: Points) -> Array:
     """Smoothed means of the centred targets, along the few directions in which the levels differ most."""
     centred = rows.targets - np.average(everything.targets, axis=0, weights=everything.weights)
-    shape, at = (N_FOLDS + 1, level.max() + 1), (folds, level)
+    shape, at = (N_FOLDS + 1, level.max() + 1), (mean_folds(rows.X), level)
     weights, sums = np.zeros(shape), np.zeros((*shape, centred.shape[1]))
     np.add.at(weights, at, rows.weights)
     np.add.at(sums, at, centred * rows.weights[:, None])

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rvfldl_dask._data.split import Split
 from rvfldl_dask._stored import Array, stored
-from rvfldl_dask._tables.categories import Folds, Levels, fit_levels
+from rvfldl_dask._tables.categories import Levels, fit_levels, mean_folds
 from rvfldl_dask._tables.growth import Clock, Growth
 from rvfldl_dask._tables.numbers import INDICATOR_HEIGHT, SmoothValues, Steps, fit_smooth, fit_steps
 from rvfldl_dask._tables.points import Points
+from rvfldl_dask._tables.rules import Rules
 
 _MOST_STEPS = 320
 _MOST_VARIABLES_WITH_STEPS = 200
@@ -36,7 +36,6 @@ class Variables:
     times: Array
     levels: tuple[Levels, ...]
     combinations: tuple[Levels, ...] = ()
-    folds: Folds = field(default_factory=Folds)
 
     @property
     def with_means(self) -> list[Levels]:
@@ -57,7 +56,7 @@ class Variables:
         parts = [X[:, self.numbers].astype(np.float64)]
         if len(self.times):
             parts += [(X[:, self.times] // unit + shift) % period for unit, period, shift in CALENDAR]
-        folds = self.folds(X) if training and (self.with_means or self.combinations) else None
+        folds = mean_folds(X) if training and (self.with_means or self.combinations) else None
         parts += [levels.target_means(X, folds) for levels in self.with_means]
         if found := [joint.target_means(X, folds).astype(np.float64) for joint in self.combinations]:
             parts += [sum(means[:, :1] for means in found), *(means[:, 1:] for means in found)]
@@ -67,7 +66,7 @@ class Variables:
 @stored("table-code")
 @dataclass(frozen=True)
 class TableCode:
-    """x = [smooth values | flags | steps] - mean, and then the entries of its `growth`.
+    """x = [smooth values | flags | steps] - mean, and then the entries of its `growth` and its `rules`.
 
     The flags are the variables with at most two values, the clock, the gaps and the common levels. So the
     first two parts are a plain view of a row and the next two a binned view, and each view is one slice.
@@ -90,9 +89,10 @@ class TableCode:
     texts: Array | None = None
     growth: Growth = field(default_factory=Growth)
     monotone: Array | None = None
+    rules: Rules = field(default_factory=Rules)
 
     def __len__(self) -> int:
-        return self.n_frozen + len(self.growth)
+        return self.n_frozen + len(self.growth) + len(self.rules)
 
     @property
     def n_frozen(self) -> int:
@@ -107,7 +107,8 @@ class TableCode:
         columns = self.variables.columns()
         levels = [np.full(len(own.common), own.column) for own in self.variables.levels]
         steps = np.repeat(columns[self.steps.variables], self.steps.counts)
-        parts = [columns[self.order], self.gaps, *levels, steps, self.growth.source_columns()]
+        ruled = np.concatenate([columns, self.gaps, *levels])[self.rules.first_inputs()]
+        parts = [columns[self.order], self.gaps, *levels, steps, self.growth.source_columns(), ruled]
         return np.concatenate(parts).astype(np.intp)
 
     def signs(self) -> Array | None:
@@ -115,7 +116,7 @@ class TableCode:
         if self.monotone is None:
             return None
         signs = self.monotone[self.columns()]
-        signs[len(self.order) : len(self.order) + len(self.gaps)] = 0
+        signs[len(self.order) : len(self.order) + len(self.gaps)] = signs[len(self) - len(self.rules) :] = 0
         return signs
 
     def groups(self) -> Array:
@@ -123,7 +124,9 @@ class TableCode:
         levels = [len(own.common) for own in self.variables.levels]
         sizes = np.concatenate([np.ones(len(self.order) + len(self.gaps)), levels, self.steps.counts])
         sizes = np.append(sizes[sizes > 0], self.growth.n_steps).astype(np.intp)
-        return np.concatenate([np.repeat(np.arange(len(sizes)), sizes), len(sizes) + self.growth.columns])
+        ruled = np.full(len(self.rules), len(self.variables.numbers) + len(levels))
+        later = len(sizes) + np.concatenate([self.growth.columns, ruled])
+        return np.concatenate([np.repeat(np.arange(len(sizes)), sizes), later])
 
     def variables_of(self, X: Array, training: bool) -> Array:
         """The variables, with the clock's times held within its limits."""
@@ -142,19 +145,24 @@ class TableCode:
         """Which of `gaps` each row has, and which of the common levels."""
         return np.hstack([np.isnan(X[:, self.gaps]), *(own.indicators(X) for own in self.variables.levels)])
 
+    def later_entries(self, X: Array, values: Array, flags: Array) -> Array:
+        """Those of the growth and the rules, which count in no distance."""
+        held = self.rules.hold(np.hstack([values, flags])) * np.float32(INDICATOR_HEIGHT)
+        return np.hstack([self.growth.entries(X), held]) if len(self.growth) else held
+
     def encode(self, X: Array, dtype: DTypeLike, training: bool = False, width: int | None = None) -> Array:
         """The codes of rows; with `width` = `n_plain` or `n_frozen`, only so many entries.
 
         `training` rows get target means that leave their own targets out.
         """
-        values = self.values(X, training)
+        values, flags = self.values(X, training), self.flags(X)
         out = np.empty((len(X), width or len(self)), dtype)
         out[:, : len(self.order)] = self.smooth.apply(values)[:, self.order]
-        out[:, len(self.order) : self.n_plain] = self.flags(X) * out.dtype.type(INDICATOR_HEIGHT)
+        out[:, len(self.order) : self.n_plain] = flags * out.dtype.type(INDICATOR_HEIGHT)
         if out.shape[1] > self.n_plain:
             self.steps.fill(values, out[:, self.n_plain : self.n_frozen])
         if out.shape[1] > self.n_frozen:
-            out[:, self.n_frozen :] = self.growth.entries(X)
+            out[:, self.n_frozen :] = self.later_entries(X, values, flags)
         out[:, : self.n_frozen] -= self.mean[: out.shape[1]].astype(dtype)
         return out
 
@@ -168,11 +176,11 @@ def most_entries(n_rows: int, n_columns: int, column_kinds: Sequence[str] | None
     return n_numbers + n_categories + indicators + steps * (n_numbers <= _MOST_VARIABLES_WITH_STEPS)
 
 
-def fit_variables(points: Points, kinds: Array, split: Split) -> Variables:
+def fit_variables(points: Points, kinds: Array) -> Variables:
     """Without combinations."""
-    categories, folds = np.flatnonzero(kinds == "category").tolist(), Folds.of(split, points.X)
-    levels = fit_levels(points, folds, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
-    return Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels, (), folds)
+    categories = np.flatnonzero(kinds == "category").tolist()
+    levels = fit_levels(points, categories, _MOST_INDICATORS, _MOST_INDICATORS_PER_COLUMN)
+    return Variables(np.flatnonzero(kinds != "category"), np.flatnonzero(kinds == "time"), levels)
 
 
 def fit_code(variables: Variables, points: Points, clock: int | None) -> TableCode:

@@ -32,7 +32,6 @@ class Fitted:
     targets: Array
     eta: Array
     link: Link | None
-    is_shuffled: bool
 
     def errors(self, eta: Array) -> tuple[Array, Array]:
         """The weighted errors at these predictors, and the weights of a Newton step from there."""
@@ -49,8 +48,7 @@ class Fitted:
         inside = np.array([np.bincount(places, values, length) for values in (errors, weights, None)])
         inside = inside.reshape(3, N_FOLDS + 1, size)
         errors, weights, counts = inside.sum(axis=1, keepdims=True) - inside
-        if self.is_shuffled:  # a frequency gives no target away, so a row need only leave itself out
-            counts[:-1] = counts[-1] - 1
+        counts[:-1] = counts[-1] - 1  # a frequency gives no target away, so a row only leaves itself out
         return np.dstack([errors / (weights + _MEAN_PRIOR), np.log1p(counts)]).astype(np.float32)
 
     def effects(self, levels: list[Array], prior: float, fold: int) -> tuple[list[Array], float]:
@@ -117,7 +115,7 @@ def fit_combinations(rows: Fitted, singles: tuple[Levels, ...]) -> tuple[Levels,
         _, firsts, counts = np.unique(level, return_index=True, return_counts=True)
         kept, means = (
             np.sort(np.argsort(-counts, kind="stable")[:_MOST_LEVELS]),
-            np.float32(effect)[..., None],
+            np.array(effect, np.float32)[..., None],
         )
         if columns in chosen:
             means = np.dstack([means, rows.tables(level, *rows.errors(rows.eta))[:, :, 1]])

@@ -7,54 +7,75 @@ import numpy as np
 from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.split import period_starts
 from rvfldl_dask._execution.blas import single_threaded_blas
+from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._method import Training
+from rvfldl_dask._tables.categories import mean_folds
 from rvfldl_dask._tables.code import TableCode, Variables, fit_code, fit_variables
 from rvfldl_dask._tables.combinations import Fitted, fit_combinations
 from rvfldl_dask._tables.feature_map import TableMap, hold_out, linearised, pilot_of
+from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.monotone import monotone_signs
 from rvfldl_dask._tables.pilot import fit_pilot
 from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_point_weight, merge_copies
-from rvfldl_dask._tables.settings import TableSettings, View, choose_views
+from rvfldl_dask._tables.rules import FEWEST_ROWS, fit_rules
+from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN, TableSettings, View, choose_views
 from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, tuning_rows
 
 _TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
 _GAIN_FOR_MORE_TREES = 0.02
+_MOST_RULE_VALUES, _LATER_SHARE = 2**24, 0.4
 _LARGEST_HASH = 2**64 - 1
 
 
-def _with_combinations(variables: Variables, points: Points, training: Training) -> Variables:
-    """They are fitted to what the other columns leave; of several outputs, in their leading direction."""
-    if not variables.with_means:
-        return variables
-    bare = tuple(replace(levels, means=levels.means[:, :, :0]) for levels in variables.levels)
-    code = fit_code(replace(variables, levels=bare), points, training.split.clock)
-    link, straight = fit_pilot(code, points, training.task)
+def _fitted(code: TableCode, points: Points, link: Link | None, straight: Layer) -> Fitted:
+    """The points under a pilot. Of several outputs, only the direction in which it errs most is followed."""
     if link is not None:
         targets, eta = points.targets[:, -1], pilot_of(points.X, code, link, "float32")[:, 0]
     else:
-        left = points.targets - in_blocks(
-            lambda X: straight(code.encode(X, "float32", True, code.n_frozen)), points.X
-        )
+        fitted = in_blocks(lambda X: straight(code.encode(X, "float32", True, code.n_frozen)), points.X)
+        left = points.targets - fitted
         leading = np.linalg.eigh(left.T @ left)[1][:, -1]
         leading *= np.sign(np.arange(1, len(leading) + 1) ** 0.5 @ leading)  # eigh's signs are arbitrary
         targets, eta = left @ leading, np.zeros(len(left))
-    rows = Fitted(
-        points.X,
-        variables.folds(points.X),
-        points.weights,
-        targets,
-        eta,
-        link,
-        variables.folds.column is None,
-    )
+    return Fitted(points.X, mean_folds(points.X), points.weights, targets, eta, link)
+
+
+def _with_combinations(variables: Variables, points: Points, training: Training) -> Variables:
+    """Fitted to what the other columns leave. In order, they would learn periods or groups by heart."""
+    if not variables.with_means or training.split.is_ordered:
+        return variables
+    bare = tuple(replace(levels, means=levels.means[:, :, :0]) for levels in variables.levels)
+    code = fit_code(replace(variables, levels=bare), points, training.split.clock)
+    rows = _fitted(code, points, *fit_pilot(code, points, training.task))
     return replace(variables, combinations=fit_combinations(rows, variables.levels))
+
+
+def _rule_rows(points: Points, n_held_out: int) -> Points:
+    """Not those on which the rules will be judged: the later ones, or those held out at random."""
+    if len(starts := period_starts(points.places, _LATER_SHARE, 1)):
+        return points[points.places < starts[0]]
+    return points[min(len(points) // HELD_OUT_ONE_IN, n_held_out) :]
+
+
+def _with_rules(code: TableCode, rows: Fitted, seed: int) -> TableCode:
+    """No rule asks for the clock, whose future is not its past, or for a monotone column."""
+    values = code.values(rows.X, training=True)
+    if code.monotone is not None:
+        values[:, code.monotone[code.variables.columns()] != 0] = 0
+    if (clock := code.growth.clock) is not None:
+        values[:, np.searchsorted(code.variables.numbers, clock.column)] = 0
+    errors, weights = rows.errors(rows.eta)
+    return replace(
+        code, rules=fit_rules(np.hstack([values, code.flags(rows.X)]), errors / weights, weights, seed)
+    )
 
 
 def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
     source, split = training.source, training.split
     monotone = monotone_signs(settings.monotonic_cst, source)
-    variables = _with_combinations(fit_variables(points, source.schema.kinds, split), points, training)
+    variables = _with_combinations(fit_variables(points, source.schema.kinds), points, training)
     texts = pack_texts(source.category_names, [variables.known_keys()])
     return replace(fit_code(variables, points, split.clock), texts=texts, monotone=monotone)
 
@@ -67,7 +88,10 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     copy_weight = count_distinct(sample.hashes) / sampled.n_rows if split.repeats else None
     with single_threaded_blas():  # the metrics' learning magnifies rounding
         code = _draw_code(points, training, settings)
-        link = fit_pilot(code, points, training.task, only_for_link=True)[0]
+        link, straight = fit_pilot(code, points, training.task)
+        if len(learned := _rule_rows(points, limits.held_out_rows)) >= FEWEST_ROWS:
+            rows = _fitted(code, learned[: _MOST_RULE_VALUES // max(code.n_plain, 1)], link, straight)
+            code = _with_rules(code, rows, settings.seed)
     views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
     if split.is_ordered:
         views = [View(view.name) for view in views]
@@ -89,8 +113,9 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
 
     members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
     gain = max(member.gain for member in members)
-    if len(points) >= _TELLING_ROWS and gain < LEAST_GAIN:
-        members = tuple(member.without_cells() for member in members)
+    # In order, patches miss gains that whole cells have. So only the largest tables go by them there.
+    if len(points) >= (limits.node_rows if split.is_ordered else _TELLING_ROWS) and gain < LEAST_GAIN:
+        members = tuple(member.without_cells() for member in members[: settings.n_runs or 1])
     if gain < _GAIN_FOR_MORE_TREES and settings.n_runs is None:
         members = members[: len(set(views))]
     dtype = settings.products(len(points))

@@ -28,8 +28,6 @@ def _encode(values: Array, code: Array, order: Array, smooth: Array, ramps: Arra
     """
     for entry, variable in enumerate(order):
         median, width, low, high, gain = smooth[variable]
-        if np.isnan(values[variable]):
-            values[variable] = median
         code[entry] = min(max(np.arcsinh((values[variable] - median) / width), low), high) * gain
     number, climbed, steps = code.dtype.type, np.zeros(len(values)), code[len(code) - len(ramps) :]
     for step in range(len(ramps)):
@@ -117,11 +115,12 @@ class OneRowNetwork:
         """Of shape (1, outputs), for X of shape (1, columns)."""
         code = self._network.code
         entries = np.empty(len(code), self._mean.dtype)
+        values, flags = code.values(X, False), np.zeros((1, 0), bool)
         if len(code.order) < code.n_plain:
-            entries[len(code.order) : code.n_plain] = code.flags(X)[0] * INDICATOR_HEIGHT
-        if len(code.growth):
-            entries[code.n_frozen :] = code.growth.entries(X)[0]
-        _encode(code.variables_of(X, False)[0], entries[: code.n_frozen], *self._constants, self._mean)
+            entries[len(code.order) : code.n_plain] = (flags := code.flags(X))[0] * INDICATOR_HEIGHT
+        if len(code) > code.n_frozen:
+            entries[code.n_frozen :] = code.later_entries(X, values, flags)[0]
+        _encode(values[0], entries[: code.n_frozen], *self._constants, self._mean)
         out = self._network.links(entries)
         for run in self._runs:
             run.add_to(out, entries)

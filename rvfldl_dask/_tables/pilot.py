@@ -10,7 +10,7 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.points import Points
-from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN
+from rvfldl_dask._tables.settings import FEW_ROWS, HELD_OUT_ONE_IN
 from rvfldl_dask._tables.shared_solve import SharedSystem, solve_penalised, solve_shared
 from rvfldl_dask._tasks.base import Task
 from rvfldl_dask._tasks.classification import Classification
@@ -18,7 +18,7 @@ from rvfldl_dask._tasks.regression import Regression
 
 _FEWEST_ROWS, _MOST_ROWS = 200, 2**15
 _NEWTON_STEPS = 4
-_MARGIN = 1.1  # a link is used unless it raises the squared error by more than this factor
+_MARGIN = 1.05  # a link may leave so many times the squared error
 _LEAST_SLOPE = 0.02  # of the mean one. On a flatter tangent, later rows could not overrule the pilot.
 
 
@@ -39,6 +39,9 @@ def _allowed_link(rows: Points, task: Task) -> Link | None:
         return Link("logit", np.array([1.0, 0.0]), np.array([-1.0, 1.0]), 0.0, low, -low)
     if isinstance(task, Regression) and task.n_outputs == 1 and np.all(task.non_negative):
         zero = float(-task.mean[0] / task.scale[0])
+        # The exponential magnifies a stray row's error. Counts need it, but amounts gain only on many rows.
+        if len(rows) <= FEW_ROWS and rows.targets.min() > zero + 1e-9:
+            return None
         low, high = np.log([_LEAST_SLOPE * (mean - zero), rows.targets.max() - zero]).tolist()
         return Link("log", np.array([zero]), np.ones(1), zero, low, high)
     return None
@@ -64,19 +67,15 @@ def _fitted(link: Link, codes: Array, groups: Array, rows: Points) -> Link:
     return link
 
 
-def fit_pilot(
-    code: TableCode, points: Points, task: Task, only_for_link: bool = False
-) -> tuple[Link | None, Layer]:
+def fit_pilot(code: TableCode, points: Points, task: Task) -> tuple[Link | None, Layer]:
     """The link, if one serves; and the additive model without it."""
     # The first rows are those that the runs are judged on, so the pilot never learns them.
     n_tested = len(points) // HELD_OUT_ONE_IN
     tested, learned = points[: min(n_tested, _MOST_ROWS)], points[n_tested:][:_MOST_ROWS]
-    if (link := _allowed_link(learned, task)) is None and only_for_link:
-        return None, Layer(np.zeros(0), np.zeros(0))
     codes, groups = code.encode(learned.X, "float32", True, code.n_frozen), code.groups()[: code.n_frozen]
     weights = solve_shared(_system(codes, learned.targets, learned.weights), groups, "float32", None).weights
     straight = Layer(weights[:-1], weights[-1])
-    if link is None:
+    if (link := _allowed_link(learned, task)) is None:
         return None, straight
     link = _fitted(link, codes, groups, learned)
     codes = code.encode(tested.X, "float32", True, code.n_frozen)

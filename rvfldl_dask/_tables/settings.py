@@ -79,7 +79,7 @@ def choose_views(n_rows: int, has_steps: bool, n_runs: int | None = None) -> lis
         views = [View(name, part, 3) for part in range(3) for name in names]
         views.insert(len(names), View("even"))
     elif n_rows <= FEW_ROWS:
-        views = [*(View(name, 0, HELD_OUT_ONE_IN) for name in names), View("even")]
+        views = [*(View(name, 0, 2 + n_rows // 1000) for name in names), View("even")]
     else:
         views = [View(name, 0, HELD_OUT_ONE_IN) for name in names] + [View("even")] * (not has_steps)
         views *= 2

@@ -190,7 +190,8 @@ def _tune_view(
             halfway = {"groups": found.groups / 2, "entries": found.entries / 2, "shape": first.shape}
             start = replace(found, scale=found.scale + 0.5, penalty=np.zeros(1), **halfway)
             tested = _Neighbourhoods(left, _TESTED_PATCHES)
-            found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS, _Progress(tested, 0.0))
+            progress = _Progress(tested, 0.0 if periods is None else -np.inf)
+            found = learner.learn(start, _Neighbourhoods(left, 4), _NEAR_STEPS, progress)
             metric = learner.metric(found)
             gain = held_out_gain(metric, float(np.exp(found.penalty[0])), tested(metric))
         elif n_rows > _WIDE_PATCH:
