@@ -15,6 +15,7 @@ from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._operations.inputs import expected_by, open_rows
 from rvfldl_dask._report.forecasts import HIGHER_IS_BETTER, Forecast
 from rvfldl_dask._stored import Array
+from rvfldl_dask.storage import Store
 from rvfldl_dask.storage._columns.category import category_names
 from rvfldl_dask.storage._columns.kinds import conformed_matrix
 from rvfldl_dask.storage._frames import TypedFrame
@@ -28,11 +29,15 @@ _N_CLUSTERS = 20
 
 @dataclass(frozen=True)
 class Incumbent:
-    """A column's value in each row of a source. If it is a category, `texts` has its keys' texts."""
+    """A column's value in each row of a source. If it is a category, `texts` has its keys' texts.
+
+    `groups` are the rows', where the model is validated by a group that is no feature.
+    """
 
     name: str
     values: Array
     texts: dict[float, str]
+    groups: Array | None
 
 
 @dataclass(frozen=True)
@@ -73,22 +78,43 @@ def read_incumbent(
         raise InputError(f"the model has learned the column {name!r}, so that cannot be the incumbent's")
     if not model.task.supervised or (model.classes is None and model.task.n_outputs > 1):
         raise InputError("only a classifier, or a regressor of one target, can be compared with an incumbent")
-    if store is not None and not source.find_ids and name in store.id_columns:
-        ids = replace(store.slice(0, store.n_samples), id_columns=(name,)).ids()
-        assert ids is not None
-        table = TypedFrame(ids, (name,), Schema()).conformed()
-        return Incumbent(name, conformed_matrix(table)[:, 0], category_names(table))
-    # As the only feature, and one whose kind is open. The labels are read too, to keep the same rows.
-    alone = replace(schema, n_features=1, feature_names=(name,), column_kinds=None, empty_columns=(0,))
-    alone = replace(
-        alone, image_shape=None, id_columns=(), ignored_columns=schema.feature_names or (), notations=None
+
+    def read(column: str) -> tuple[Array, dict[float, str]]:
+        if store is not None and not source.find_ids and column in store.id_columns:
+            return _stored_ids(store, column)
+        alone = _open_alone(column, url, options, model)
+        if alone.n_samples != source.n_samples:
+            raise InputError(f"rows were skipped, so the column {column!r} cannot be matched with the others")
+        values = apply_to_source(itemgetter((slice(None), 0)), alone, executor).astype(np.float64)
+        return values, alone.category_names(np.unique(values).tolist())
+
+    group = model.split.name if model.split.kind == "group" else None
+    return Incumbent(
+        name, *read(name), read(group)[0] if group and group in source.schema.id_columns else None
     )
-    expected = expected_by(replace(model, schema=alone), "read")
-    column = open_rows(url, replace(options, id_columns=(), ignore_columns=(), categorical=()), expected)
-    if column.n_samples != source.n_samples:
-        raise InputError(f"rows were skipped, so the column {name!r} cannot be matched with the others")
-    values = apply_to_source(itemgetter((slice(None), 0)), column, executor).astype(np.float64)
-    return Incumbent(name, values, column.category_names(np.unique(values).tolist()))
+
+
+def _stored_ids(store: Store, name: str) -> tuple[Array, dict[float, str]]:
+    ids = replace(store.slice(0, store.n_samples), id_columns=(name,)).ids()
+    assert ids is not None
+    table = TypedFrame(ids, (name,), Schema()).conformed()
+    return conformed_matrix(table)[:, 0], category_names(table)
+
+
+def _open_alone(name: str, url: str, options: ReadOptions, model: FittedModel) -> Source:
+    """With a column of any kind as the only feature. The labels are read too, to keep the same rows."""
+    schema = model.schema
+    others = {*(schema.feature_names or ()), *schema.id_columns, *schema.ignored_columns} - {name}
+    alone = Schema(1, (name,), empty_columns=(0,), ignored_columns=tuple(others), task=schema.task)
+    alone = replace(alone, label_column=schema.label_column, target_names=schema.target_names)
+    alone = replace(
+        alone,
+        weight_column=schema.weight_column,
+        notations=schema.notations if schema.feature_names else None,
+    )
+    options = replace(options, id_columns=(), key_columns=(), ignore_columns=(), categorical=())
+    options = replace(options, time_column=None, group_column=None)
+    return open_rows(url, options, expected_by(replace(model, schema=alone), "read"))
 
 
 def _their_forecast(incumbent: Incumbent, ours: Forecast, classes: Array | None) -> tuple[Forecast, str]:
@@ -118,11 +144,14 @@ def compare(incumbent: Incumbent, model: FittedModel, rows: Block, ours: Forecas
     values = incumbent.values[rows.numbers]
     if not (given := ~np.isnan(values)).any():
         raise InputError(f"the incumbent's column {incumbent.name!r} has no value in any row with a label")
-    ours, places = ours[given], model.split.places(rows[given])
+    ours, rows, split = ours[given], rows[given], model.split
+    places = np.zeros(len(rows)) if split.kind == "group" and split.column is None else split.places(rows)
+    if incumbent.groups is not None:
+        places = incumbent.groups[rows.numbers]
     theirs, meaning = _their_forecast(replace(incumbent, values=values[given]), ours, model.classes)
     clusters = np.arange(len(places))
     if len(np.unique(places)) >= _N_CLUSTERS // 2:  # rows of one time or group err alike
-        edges = np.quantile(places, np.arange(1, _N_CLUSTERS) / _N_CLUSTERS, method="lower")
+        edges = np.nanquantile(places, np.arange(1, _N_CLUSTERS) / _N_CLUSTERS, method="lower")
         clusters = np.searchsorted(edges, places)
     n_clusters, mine, found = len(np.unique(clusters)), ours.metrics(), []
     for metric, losses in theirs.metrics().items():

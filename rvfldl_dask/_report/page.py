@@ -133,7 +133,7 @@ def build_report(
     labelled = task.supervised and source.task_name != "reconstruction"
     if incumbent and not labelled:
         raise InputError(f"{data_name} has no labels, against which to compare the model with the incumbent")
-    source = fitted.reading(source.split_by(fitted.split))
+    source = fitted.reading(source)
     if labelled:
         source = fitted.spec.with_labels(source).labelled()
     elif source.partly_labelled:

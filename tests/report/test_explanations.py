@@ -214,3 +214,21 @@ def test_the_prediction_flow_explains_the_predicted_class(tmp_path):
     out = pd.read_csv(tmp_path / "out" / "X.npy.predictions.csv")
     total = out.filter(regex="contribution|baseline").sum(axis=1)
     assert_allclose(total, model.explain(X[:20]).sum(axis=1).max(axis=1), atol=1e-9)
+
+
+def test_a_text_is_one_column_in_files_and_in_the_report(rvfldl):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["good", "poor", "late", "box", "blue", "tall", "wool", "cheap"], (300, 5))
+    frame = pd.DataFrame({"review": [*map(" ".join, words)], "size": rng.normal(size=300)})
+    y = pd.Series(2.0 * (words == "good").any(axis=1) + 0.1 * frame["size"], name="stars")
+    model = RVFLDLRegressor(**PLAIN, text_columns=["review"]).fit(frame, y)
+    found = model.explain(frame[:40])
+    assert_allclose(found.sum(axis=1), model.predict(frame[:40]), atol=1e-9)
+    assert_array_equal(found[:, 0] > 0, y[:40] > 1)
+    model.save("model")
+    frame.assign(stars=y)[:40].to_csv("new.csv", index=False)
+    rvfldl("ingest new.csv store --label-column stars")
+    rvfldl("predict model store out.csv --explain 1")
+    assert_array_equal(pd.read_csv("out.csv")["reason1_value"], frame["review"][:40])
+    rvfldl("report model new.csv page.html")
+    assert frame["review"][found.sum(axis=1).argmax()] in Path("page.html").read_text(encoding="utf-8")

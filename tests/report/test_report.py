@@ -296,3 +296,22 @@ def test_a_regressor_by_period_and_beside_the_incumbent(capsys):
     assert "20 blocks" in page.text
     rvfldl = Commands(capsys)("report model test.csv other.html --incumbent price", 1)
     assert "has learned the column 'price'" in rvfldl.err
+
+
+@pytest.mark.parametrize("source", ["test.csv", "store"])
+def test_rows_of_one_group_do_not_count_as_independent(capsys, source):
+    """Each of 20 patients has ten equal errors. The file has decimal commas."""
+    rng, patients = np.random.default_rng(0), np.arange(200) // 10
+    frame = pd.DataFrame({"patient": [f"p{n}" for n in patients], "dose": rng.normal(size=20)[patients]})
+    frame = frame.assign(target=frame["dose"] + rng.normal(size=20)[patients])
+    frame.to_csv("train.csv", index=False, sep=";", decimal=",")
+    frame.assign(old=0.125).to_csv("test.csv", index=False, sep=";", decimal=",")
+    rvfldl = Commands(capsys)
+    rvfldl("ingest train.csv train --group-column patient --task regression")
+    rvfldl("ingest test.csv store --group-column patient --task regression")
+    model = RVFLDLRegressor(method="network", n_hidden=0, random_state=0).fit("train")
+    model.save("model")
+    rvfldl(f"report model {source} page.html --incumbent old")
+    mae = Page(Path("page.html").read_text(encoding="utf-8")).rows["Against the incumbent"][2]
+    errors = [np.abs(said - frame["target"])[::10] for said in (model.predict(frame[["dose"]]), 0.125)]
+    assert_allclose(numbers(mae[4:5]), ttest_rel(*errors).confidence_interval(), rtol=2e-3)
