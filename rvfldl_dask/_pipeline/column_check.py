@@ -21,6 +21,9 @@ _LARGEST_COUNTER = 366
 _USUAL_Z, _MOST_Z = 2.5, 6.5  # a statistic is evidence from the first z-score on, and counts up to the second
 _ENOUGH_EXPLAINED = 12.0  # as much as three statistics can give
 _TARGET_WEIGHT = 3.0  # so that the target alone can tell apart two columns that look alike
+_VALUES_WEIGHT = 3.0  # which values a column takes moves less with the seasons than how often it takes them
+_COMMON_VALUES = 100
+_CHANCE_ROWS = 3  # even what earlier rows never showed may happen in a row or two
 _FLOOR = 0.03  # the least standard deviation of a statistic
 
 
@@ -67,19 +70,34 @@ def _is_counter(values: Array) -> bool:
     return bool(np.abs(values).max() <= _LARGEST_COUNTER and not (values % 1).any() and (values % 10).any())
 
 
-def _statistics(rows: Block, columns: Array, grid: Array) -> Array:
+def _common_values(known: Array) -> tuple[Array, Array]:
+    """The values that some column often takes, and for each a row that marks those columns."""
+    common = []
+    for values, counts in (np.unique(column, return_counts=True) for column in known.T):
+        order = np.argsort(-counts, kind="stable")[:_COMMON_VALUES]
+        common.append(values[order[counts[order] >= 3]])
+    values = np.unique(np.concatenate(common))
+    return values, np.column_stack([np.isin(values, taken) for taken in common])
+
+
+def _statistics(rows: Block, columns: Array, grid: Array, values: Array, takers: Array) -> Array:
     """A row for each column, all between -1 and 1, which no wild value moves.
 
     It holds how often the column exceeds each other one, its rank correlations with them and with the
-    classes, and its distribution function on the grid.
+    classes, its distribution function on the grid, and how often it takes each column's common values.
     """
     X = np.nan_to_num(rows.X[:, columns].astype(np.float64), nan=np.inf)
     classes = rows.class_indices[:, None] == 1 + np.arange(_MOST_CLASSES)
     ranks = rankdata(np.hstack([X, classes]), axis=0) - (len(X) + 1) / 2
     ranks /= np.linalg.norm(ranks, axis=0).clip(1e-9)
     above = np.array([(column[:, None] > X).mean(axis=0) for column in X.T])
-    below = [np.searchsorted(np.sort(column), grid, side="right") / len(X) for column in X.T]
-    return np.hstack([above - above.T, ranks[:, : len(columns)].T @ ranks, 2 * np.array(below) - 1])
+    ordered = np.sort(X, axis=0).T
+    below = [column.searchsorted(grid, "right") for column in ordered]
+    equal = np.array(
+        [column.searchsorted(values, "right") - column.searchsorted(values) for column in ordered]
+    )
+    shares = np.hstack([below, equal.astype(np.float64) @ takers]) / len(X)
+    return np.hstack([above - above.T, ranks[:, : len(columns)].T @ ranks, 2 * shares - 1])
 
 
 def _swapped(batch: Block, runs: Sequence[Block], columns: Array, n_targets: int) -> list[int]:
@@ -90,13 +108,15 @@ def _swapped(batch: Block, runs: Sequence[Block], columns: Array, n_targets: int
         return []
     known = np.nan_to_num(np.vstack([run.X[:, columns] for run in runs]).astype(np.float64), nan=np.inf)
     grid = np.unique(np.quantile(known, [0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99], axis=0, method="lower"))
-    found, *earlier = (_statistics(rows, columns, grid) for rows in (batch, *runs))
+    common = _common_values(known)
+    found, *earlier = (_statistics(rows, columns, grid, *common) for rows in (batch, *runs))
     mean = np.mean(earlier, axis=0)
-    chance = (1 - mean**2) * (1 / len(batch) + 1 / len(known))
+    chance = (1 - mean**2) * (1 / len(batch) + 1 / len(known)) + (_CHANCE_ROWS / len(batch)) ** 2
     deviation = np.sqrt(np.var(earlier, axis=0, ddof=1) + chance + _FLOOR**2)
 
     n, weights = len(columns), np.ones(found.shape[1])
-    weights[2 * n - n_targets : -len(grid)] = _TARGET_WEIGHT
+    weights[2 * n - n_targets : 2 * n + _MOST_CLASSES] = _TARGET_WEIGHT
+    weights[-n:] = min(_VALUES_WEIGHT, 10 * _VALUES_WEIGHT / n)  # many columns may share their values
 
     def oddness(statistics: Array, pair: list[int]) -> Array:
         z_scores = np.abs(statistics - mean[pair]) / deviation[pair]

@@ -321,7 +321,6 @@ class TrainingRun:
         return self._registry.add(save, record, promote=decision.passed)
 
     def _warn(self, text: str) -> None:
-        text = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
         if text not in self.outcome.warnings:
             self.outcome.warnings.append(text)
             logger.warning("%s", text)

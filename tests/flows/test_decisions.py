@@ -6,17 +6,21 @@ import numpy as np
 import pytest
 from flow_projects import X, Y
 from PIL import Image
+from scipy.special import softmax
 
 from rvfldl_dask import InputError, RVFLDLClassifier, RVFLDLRegressor
 from rvfldl_dask._data.blocks import Block
+from rvfldl_dask._pipeline.column_check import column_fault
 from rvfldl_dask._pipeline.config import GateSettings, load_config
 from rvfldl_dask._pipeline.gate import Comparison, decide
 from rvfldl_dask._pipeline.paired import paired_losses
 from rvfldl_dask._pipeline.planning import plan
 from rvfldl_dask._pipeline.published import RegistryState
+from rvfldl_dask._tasks.classification.judging import one_class
 from rvfldl_dask._tasks.classification.scores import ClassificationScores
 from rvfldl_dask._tasks.reconstruction.scores import ReconstructionScores
 from rvfldl_dask.storage import ingest, withdraw
+from rvfldl_dask.storage._schema import Schema
 
 SMALL = {"n_hidden": 40, "n_components": 10, "random_state": 0}
 
@@ -56,6 +60,34 @@ def test_the_gate_guards_each_class_and_rewards_a_new_one():
     assert loss.startswith("the recall of class '3' fell")
     unaware = RVFLDLClassifier(**SMALL).fit(X[:900][Y[:900] != 0], Y[:900][Y[:900] != 0])
     assert losses(whole, unaware, X[900:], Y[900:], class_drop=0.2) == []
+
+
+@pytest.mark.parametrize("distance", [1.0, 2.5, 3.5])
+def test_a_day_whose_rare_class_was_zeroed_is_caught_however_good_the_model(distance):
+    """Two normal classes, of which 10 rows of the rarer are expected, and their exact probabilities."""
+    rng, shares = np.random.default_rng(0), np.array([0.98, 0.02])
+    labels = (rng.random((300, 500)) < shares[1]).astype(int)
+    evidence = distance * (rng.standard_normal(labels.shape) + distance * (labels - 0.5))
+    chances = softmax(np.log(shares) + evidence[..., None] * [0, 1], axis=-1)
+
+    def n_stopped(labels):
+        days = (Block(X, y, np.ones(len(X))) for X, y in zip(chances, labels, strict=True))
+        return sum(bool(one_class(day, shares, "01")) for day in days)
+
+    assert n_stopped(0 * labels) >= 294
+    assert n_stopped(labels) <= 2
+
+
+def test_columns_of_one_range_are_told_apart_by_the_values_that_they_take():
+    rng = np.random.default_rng(0)
+
+    def rows(order):
+        X = np.column_stack([rng.integers(0, 40, 300), 0.5 + rng.integers(0, 40, 300), rng.random(300)])
+        return Block(X[:, order], np.zeros(300, np.intp), np.ones(300))
+
+    runs = [rows([0, 1, 2]) for _ in range(4)]
+    assert column_fault(rows([0, 1, 2]), runs, Schema(3)) is None
+    assert "seem swapped" in column_fault(rows([1, 0, 2]), runs, Schema(3))
 
 
 def scores(n_rows, a):

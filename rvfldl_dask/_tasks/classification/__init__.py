@@ -258,7 +258,7 @@ class Classification(Supervised):
             )
         rows, names = self._believed(scored), list(map(label_text, self.classes))
         shares = np.full(self.n_outputs, 1 / self.n_outputs) if self.shares is None else self.shares
-        return judging.one_class(rows, shares, skill, names) or judging.exchanged_classes(rows, names)
+        return judging.one_class(rows, shares, names) or judging.exchanged_classes(rows, names)
 
     def measures(
         self, scored: Block, classes: Array | None, tolerances: Tolerances, judge: Task

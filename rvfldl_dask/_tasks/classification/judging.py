@@ -10,17 +10,21 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tasks.base import USUAL_TOLERANCES, Measure, Tolerances, tolerance_for
 from rvfldl_dask._tasks.classification.scores import METRICS, rare_among
 
-_FEWEST_EXPECTED, _FEWEST_OF_A_CLASS, _MOSTLY = 7, 5, 0.7
+_FEWEST_OF_A_CLASS, _MOSTLY = 5, 0.7
+_SURPRISE = 7.0  # minus the logarithm of a chance of 0.001
+_ONE_CLASS_ODDS, _MOST_ODDS_OF_A_ROW = 20.0, 50.0
 
 
-def one_class(rows: Block, shares: Array, skill: float, names: Sequence[str]) -> str | None:
+def one_class(rows: Block, shares: Array, names: Sequence[str]) -> str | None:
     """A batch may hold one class, but not while its rows look like the usual mix. X holds probabilities."""
     counts = np.bincount(rows.class_indices)
     label = int(counts.argmax())
     found, expected = len(rows) - counts[label], float(np.sum(1 - rows.X[:, label]))
-    # On rows that are truly of one class, the others' probability falls by most of the squared skill.
-    look_mixed = expected > (1 - skill**2 / 2) * (1 - shares[label]) * len(rows)
-    if look_mixed and expected >= _FEWEST_EXPECTED * max(found, 1):
+    # By Bayes' rule, a row is chance / share times as likely in that class as in the usual mix.
+    share = max(shares[label], 1e-9)
+    surprises = -np.log(rows.X[:, label].clip(share / _MOST_ODDS_OF_A_ROW))
+    look_mixed = -np.sum(surprises + np.log(share)) < np.log(_ONE_CLASS_ODDS)
+    if look_mixed and surprises[rows.class_indices == label].sum() >= _SURPRISE * max(found, 1):
         facts = f"{found} of its {len(rows)} rows are of another class than {names[label]!r}"
         return f"{facts}, where the model expects about {expected:.0f}"
     return None
