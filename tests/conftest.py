@@ -1,7 +1,10 @@
 import gc
 import logging
 import os
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 
 # Tests run side by side, and their matrices are small: more BLAS threads only contend for the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -69,14 +72,20 @@ def prefect_env(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def api():
-    """A real Prefect server on loopback, to which flows in this process report."""
+def api(prefect_env):
+    """A real Prefect server on loopback, to which flows in this process report.
+
+    Its home's folder `new` is a home with an empty database, which takes seconds to create.
+    """
     from rvfldl_dask.flows._local_server import LocalServer
 
     (local := LocalServer()).start()
     from rvfldl_dask.flows._server import prefect_server
 
     with prefect_server(local):
+        (new := Path(prefect_env["PREFECT_HOME"], "new")).mkdir()
+        with closing(sqlite3.connect(new.with_name("prefect.db"))) as database:
+            database.execute("VACUUM INTO ?", [str(new / "prefect.db")])
         yield Api(local.url)
 
 

@@ -14,6 +14,8 @@ from distributed.utils import get_mp_context
 # Not Prefect, which reads its settings as it is imported.
 PRELOADED = ["rvfldl_dask._pipeline.stages", "rvfldl_dask._execution.connect", "rvfldl_dask._cli", "pytest"]
 PRELOADED += ["distributed.cli.dask_worker", "distributed.dashboard.scheduler", "pandas", "sklearn.datasets"]
+PRELOADED += [f"rvfldl_dask._estimators.{name}" for name in ("classifier", "regressor", "dictionary")]
+PRELOADED += ["pyarrow.csv", "pyarrow.parquet", "httpx", "numba"]
 
 dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})  # for nannies
 _CONTEXT = get_mp_context()

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from rvfldl_dask._errors import InputError
 from rvfldl_dask._execution.jobs import Executor, mapping_on
 from rvfldl_dask._pipeline.config import DataSettings, Files
 from rvfldl_dask._pipeline.paths import is_inside
-from rvfldl_dask.storage import Store, ingest
+from rvfldl_dask.storage import ingest
 from rvfldl_dask.storage._files import locate
 from rvfldl_dask.storage._ingest import Added
 from rvfldl_dask.storage._kinds import kind_of
@@ -29,15 +28,16 @@ _LONGEST_WAIT = 10.0
 _MOST_LINES, _EXAMPLES = 20, 5
 
 
-@dataclass(frozen=True)
-class Problem:
-    """A source that a run left out or doubts, and why."""
+def about(source: str, problem: object) -> str:
+    """A problem in words that name its source once."""
+    return str(problem) if shown(source) in str(problem) else f"{shown(source)}: {problem}"
 
-    source: str
-    problem: str
 
-    def __str__(self) -> str:
-        return self.problem if self.source in self.problem else f"{self.source}: {self.problem}"
+def warn(warnings: list[str], text: str) -> None:
+    """Log a warning and keep it, once however often its stage is tried."""
+    if text not in warnings:
+        warnings.append(text)
+        logger.warning("%s", text)
 
 
 def log_some(lines: list[str], rest: str) -> None:
@@ -49,7 +49,7 @@ def log_some(lines: list[str], rest: str) -> None:
         logger.info("%s more %s", f"{more:,}", rest)
 
 
-def settled(units: list[Unit], settle: timedelta) -> tuple[list[Unit], list[Problem]]:
+def settled(units: list[Unit], settle: timedelta) -> tuple[list[Unit], list[str]]:
     """Part the units that are complete from those that are still being written.
 
     Half a text file reads without an error, so the content cannot tell. A file at a URL counts as complete,
@@ -62,11 +62,9 @@ def settled(units: list[Unit], settle: timedelta) -> tuple[list[Unit], list[Prob
     ready, waiting = [], []
     for unit in units:
         if any(os.path.realpath(file) in writing for file in _local_files(unit)):
-            waiting.append(Problem(shown(unit.name), "a program has it open for writing; it is left for now"))
+            waiting.append(about(unit.name, "a program has it open for writing; it is left for now"))
         elif _time_to_settle(unit, seconds) > 0:
-            waiting.append(
-                Problem(shown(unit.name), f"it changed in the last {seconds:g} s; it is left for now")
-            )
+            waiting.append(about(unit.name, f"it changed in the last {seconds:g} s; it is left for now"))
         else:
             ready.append(unit)
     return ready, waiting
@@ -120,18 +118,14 @@ def list_arrivals(files: Files, batch_per_folder: bool) -> Listing:
     return found
 
 
-def ingest_arrivals(
-    data: DataSettings, workspace: str, executor: Executor
-) -> tuple[list[Added], list[Problem]]:
+def ingest_arrivals(data: DataSettings, workspace: str, executor: Executor) -> tuple[list[Added], list[str]]:
     """Append each new, complete file as a batch. Return what was added, and the files left out."""
     if data.source is None:
-        Store.open(data.store)
         return [], []
-    has_store = kind_of(data.store) == "store"
     try:
         listing = list_arrivals(data.source, data.batch_per_folder)
     except NoFilesError as error:
-        if not has_store:
+        if kind_of(data.store) != "store":
             raise
         logger.info("%s", error)
         return [], []
@@ -146,17 +140,17 @@ def ingest_arrivals(
         skip_bad=True,
         run=mapping_on(executor),
     )
-    problems += [Problem(shown(name), message) for name, message in report.failed.items()]
+    problems += [about(name, message) for name, message in report.failed.items()]
     for name, batch in report.changed.items():
         advice = f"to learn its new content, withdraw batch {batch.number}"
-        problems.append(Problem(shown(name), f"it has changed since it was ingested; {advice}"))
+        problems.append(about(name, f"it has changed since it was ingested; {advice}"))
     lines = []
     for added in report.added:
         name, batch = shown(added.batch.source), added.batch
         labels = f"labels from {added.labels_from}" if added.labels_from else "no labels"
         notes = [note for note in added.notes if not note.startswith("warning: ")]
         problems += [
-            Problem(name, note.removeprefix("warning: ")) for note in added.notes if note not in notes
+            about(batch.source, note.removeprefix("warning: ")) for note in added.notes if note not in notes
         ]
         facts = "; ".join(
             [f"{batch.n_samples} x {added.n_features}", labels, *filter(None, [str(added.counts)]), *notes]
@@ -164,11 +158,11 @@ def ingest_arrivals(
         lines.append(f"Batch {batch.number} is {name}: {facts}")
         if added.skipped_list:
             problems.append(
-                Problem(name, f"{batch.n_skipped} bad rows were skipped; see {added.skipped_list}")
+                about(batch.source, f"{batch.n_skipped} bad rows were skipped; see {added.skipped_list}")
             )
     log_some(lines, "batches were added")
     if not report.version:
-        causes = "; ".join(map(str, problems)) or f"{shown(data.source.source)} holds no training files"
+        causes = "; ".join(problems) or f"{shown(data.source.source)} holds no training files"
         raise InputError(f"there are no rows to learn from: {causes}")
     return report.added, problems
 

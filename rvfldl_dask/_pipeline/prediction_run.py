@@ -1,8 +1,8 @@
 """The stages of a batch prediction: a file of predictions for each source file that has none yet."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from rvfldl_dask._execution.lazy_cluster import LazyCluster
 from rvfldl_dask._model.fitted import FittedModel
 from rvfldl_dask._model.format import read_model
 from rvfldl_dask._operations.prediction import Extras, check_extras, pinned, write_predictions
-from rvfldl_dask._pipeline.arrivals import outside, settled
+from rvfldl_dask._pipeline.arrivals import about, outside, settled, warn
 from rvfldl_dask._pipeline.config import Config
 from rvfldl_dask._pipeline.paths import below
 from rvfldl_dask.storage import Store
@@ -22,8 +22,6 @@ from rvfldl_dask.storage._readers import Expected, NoFilesError, Unit, list_unit
 from rvfldl_dask.storage._readers.files import is_remote, shown
 from rvfldl_dask.storage._registry import resolve_model
 
-logger = logging.getLogger("rvfldl_dask")
-
 
 class PredictionRun:
     """One run of a config's [predict] table. The caller holds the run lock, and closes the cluster."""
@@ -32,6 +30,7 @@ class PredictionRun:
         self.config, self.cluster, self._settings = config, cluster, config.prediction()
         self.written: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        self._warn = partial(warn, self.warnings)
         self.model: FittedModel | None = None
         self._extras = Extras()
 
@@ -60,7 +59,7 @@ class PredictionRun:
                 self._warn(f"{shown(unit.name)} has changed since it was predicted; {advice}")
         ready, waiting = settled(todo, self._settings.settle)
         for problem in waiting:
-            self._warn(str(problem))
+            self._warn(problem)
         return ready
 
     def load(self) -> None:
@@ -84,7 +83,7 @@ class PredictionRun:
         try:
             scored = write_predictions(self.model, unit.name, target.url, executor, options, self._extras)
         except InputError as error:
-            self._warn(str(error) if shown(unit.name) in str(error) else f"{shown(unit.name)}: {error}")
+            self._warn(about(unit.name, error))
         else:
             self.written.append(
                 {"source": shown(unit.name), "output": shown(target.url), "n_samples": scored.n_rows}
@@ -98,11 +97,6 @@ class PredictionRun:
         settings = self._settings
         name = below(without_query(unit.name), without_query(settings.source.source))
         return locate(settings.output) / f"{name}.predictions.{settings.format}"
-
-    def _warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
-            logger.warning("%s", text)
 
 
 def _is_newer(unit: Unit, target: Location) -> bool:

@@ -15,7 +15,7 @@ from rvfldl_dask._model.format import write_model
 from rvfldl_dask._model.training import find_misfit, train
 from rvfldl_dask._model.updating import update, with_history
 from rvfldl_dask._pipeline import batch_check, history, planning
-from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals, log_some
+from rvfldl_dask._pipeline.arrivals import ingest_arrivals, list_arrivals, log_some, warn
 from rvfldl_dask._pipeline.batch_check import BatchVerdict
 from rvfldl_dask._pipeline.comparison import compare_on_files, compare_on_split, held_out_loss
 from rvfldl_dask._pipeline.config import Config
@@ -79,6 +79,7 @@ class TrainingRun:
     ) -> None:
         self.config, self.cluster, self._require_lock = config, cluster, require_lock
         self.outcome = Outcome(shown(config.model.output))
+        self._warn = partial(warn, self.outcome.warnings)
         self._data, self._registry = config.training_data(), Registry(config.model.output)
         self._checkpoint = (locate(config.model.workspace) / "checkpoints").url
         self._learnable = partial(learnable, window=config.model.window)
@@ -90,7 +91,7 @@ class TrainingRun:
         added, problems = ingest_arrivals(self._data, self.config.model.workspace, self.cluster.here())
         self.outcome.ingested += [source.batch.number for source in added]
         for problem in problems:
-            self._warn(str(problem))
+            self._warn(problem)
         if counts := str(sum((source.counts for source in added), RowCounts())):
             self.outcome.notes.append(f"Of the new rows: {counts}")
         self.open_store()
@@ -141,9 +142,8 @@ class TrainingRun:
         if aside:  # the rows that they had replaced are back
             rest = set(sources) - set(aside)
             reopened = Store.open(self._data.store)
-            self._store = self._learnable(
-                reopened.select(rest & {batch.number for batch in reopened.batches})
-            )
+            rest &= {batch.number for batch in reopened.batches}
+            self._store = self._learnable(reopened.select(rest))
         self.outcome.set_aside, self._verdicts = aside, verdicts
         self._note_set_aside(aside)
         return verdicts
@@ -319,8 +319,3 @@ class TrainingRun:
             "run": self._token,
         }
         return self._registry.add(save, record, promote=decision.passed)
-
-    def _warn(self, text: str) -> None:
-        if text not in self.outcome.warnings:
-            self.outcome.warnings.append(text)
-            logger.warning("%s", text)

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -85,6 +86,15 @@ def test_a_server_that_cannot_be_loaded_is_not_blamed_on_its_database(tmp_path, 
     assert "PREFECT_HOME" not in str(raised.value)
 
 
+def test_a_port_that_is_taken_is_named():
+    from rvfldl_dask.flows._local_server import LocalServer, PrefectError
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(PrefectError, match=f"on port {port}"), closing(LocalServer(True, port)) as local:
+            _ = local.url
+
+
 def test_each_new_file_is_predicted_once_and_a_bad_one_stops_no_other(trained, capsys):
     inbox = trained.folder / "unlabelled"
     for shop, rows in (("north", X[:30]), ("south", X[30:50]), ("narrow", X[:5, :9])):
@@ -130,7 +140,7 @@ def test_serve_fires_twice_and_publishes_the_file_that_arrived_in_between(projec
     port, log = free_port(), tmp_path / "serve.log"
     # No server is configured, so this is one that `serve` starts itself, on a database of its own.
     own = Api(f"http://127.0.0.1:{port}/api")
-    env = prefect_env | {"PREFECT_HOME": str(tmp_path / "prefect")}
+    env = prefect_env | {"PREFECT_HOME": f"{prefect_env['PREFECT_HOME']}/new"}
 
     def published(count):
         assert serving.poll() is None, log.read_text()

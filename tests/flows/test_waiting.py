@@ -109,4 +109,4 @@ def test_a_file_waits_until_it_has_been_left_alone(tmp_path):
         units.append(Unit(name, (str(tmp_path / name),)))
     ready, waiting = settled(units, timedelta(hours=1))
     assert [unit.name for unit in ready] == ["old", "nearly", "wrong-clock"]
-    assert [problem.source for problem in waiting] == ["young"]
+    assert [problem.partition(":")[0] for problem in waiting] == ["young"]
