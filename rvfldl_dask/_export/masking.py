@@ -38,20 +38,23 @@ def _widened(low: Array, high: Array) -> tuple[Array, Array]:
 
 
 def _masked_knots(knots: Array, values: Array) -> Array:
-    """A knot that few rows share becomes a round number among ten near values, short of the outer nine."""
-    values, half = np.sort(values[~np.isnan(values)]), FEWEST_ROWS // 2
-    if len(values) < 3 * FEWEST_ROWS:
-        masked = rounded(knots, np.full(len(knots), np.ptp(knots)))
-    else:
-        first, after = (np.searchsorted(values, knots, side) for side in ("left", "right"))
-        middle = first.clip(3 * half - 1, len(values) - 3 * half)
-        low, high = values[middle - half], values[middle + half]
-        masked = np.where(after - first >= FEWEST_ROWS, knots, rounded(knots.clip(low, high), high - low))
-    distinct, places, counts = np.unique(np.sort(masked), return_index=True, return_counts=True)
-    if len(distinct) == 1:
-        return distinct + np.arange(len(knots)) * _unit(max(abs(distinct[0]), 1))
-    places[0] += counts[0] - 1  # knots that fell together are spread out again, outwards at both ends
-    return make_interp_spline(places, distinct, k=1)(np.arange(len(knots)))
+    """One knot stays for every ten of the values, rounded unless ten have it. None follows the outer nine.
+
+    The other knots are spread evenly between those that stay, and beyond them.
+    """
+    values, places = np.sort(values[~np.isnan(values)]), np.arange(len(knots))
+    if len(values) >= 2 * FEWEST_ROWS:
+        low, high = values[FEWEST_ROWS - 1], values[-FEWEST_ROWS]
+        inner = knots[: np.searchsorted(knots, high) + 1].clip(low, high)
+        first, after = (np.searchsorted(values, inner, side) for side in ("left", "right"))
+        kept = np.flatnonzero(np.diff(first // FEWEST_ROWS, append=len(values)))
+        if len(kept) > 1:
+            gaps = np.diff(inner[kept], prepend=-np.inf, append=np.inf)
+            window = values[first + FEWEST_ROWS // 2] - values[(first - FEWEST_ROWS // 2).clip(0)]
+            precision = np.min([gaps[:-1] / 2, gaps[1:] / 2, window[kept]], axis=0)
+            precision[(after - first)[kept] >= FEWEST_ROWS] = 0
+            return make_interp_spline(kept, rounded(inner[kept], precision), k=1)(places)
+    return rounded(knots[0], np.ptp(knots)) + places * _unit(np.ptp(knots) / len(knots))
 
 
 class _Names:

@@ -58,6 +58,8 @@ def without_rows(model: FittedModel) -> tuple[FittedModel, HeldOutScores]:
         predictor, task, scores = _solved_again(model, model.predictor, state, rows, rng)
     else:
         predictor, task, scores = _imitated(model, rows, rng)
+    if isinstance(predictor, TableNetwork):
+        predictor = replace(predictor, centres=predictor.centres[:0])
     return replace(model, predictor=predictor, task=task, kept=None), scores
 
 

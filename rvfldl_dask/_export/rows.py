@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rvfldl_dask._coders.horseshoe.coder import HorseshoeCoder
-from rvfldl_dask._data.hashing import row_hashes
+from rvfldl_dask._data.hashing import ranks_in_class, row_hashes
 from rvfldl_dask._export.means import FEWEST_ROWS
 from rvfldl_dask._margin.model import MarginModel
 from rvfldl_dask._model.fitted import FittedModel
@@ -21,7 +21,7 @@ from rvfldl_dask._tasks.base import Predictor
 
 @dataclass(frozen=True)
 class HeldRows:
-    """Distinct rows in random order. Under a split with `repeats`, up to ten equal rows count as distinct.
+    """Distinct rows, shuffled. Up to ten equal ones count, if their targets differ or the split `repeats`.
 
     Attributes
     ----------
@@ -50,9 +50,11 @@ class HeldRows:
             state.sample if isinstance(state, TableState) else background,
         )
         if sample and len(sample) < sample.size:  # it has every row, with the weight of its copies
+            real, weights = sample.rows.X, sample.rows.weights
             if model.split.repeats:
-                copies = np.rint(sample.rows.weights * n_learned / sample.rows.weights.sum())
-                real = sample.rows.X.repeat(copies.clip(1, FEWEST_ROWS).astype(np.intp), axis=0)
+                copies = np.rint(weights * n_learned / weights.sum())
+                real = real.repeat(copies.clip(1, FEWEST_ROWS).astype(np.intp), axis=0)
+            real = _distinct(real, model.schema.n_features, FEWEST_ROWS)
             n_learned = len(real)
         unlabelled = [kept.all_rows.rows.X] if isinstance(kept, GraphState) and kept.all_rows else []
         X = max([real, *unlabelled, *decoded_rows(model.predictor)], key=len)
@@ -60,9 +62,11 @@ class HeldRows:
         return cls(whole, real, X, n_learned + model.record.facts.n_unlabelled)
 
 
-def _distinct(X: Array, n_columns: int | None = None) -> Array:
+def _distinct(X: Array, n_columns: int | None = None, most_copies: int = 1) -> Array:
     """By their first columns. Those derived from texts may differ between copies."""
-    return X[np.unique(row_hashes(X[:, :n_columns], exact=True), return_index=True)[1]]
+    hashes = row_hashes(X[:, :n_columns], exact=True)
+    order = np.argsort(hashes, kind="stable")
+    return X[order[ranks_in_class(hashes[order]) < most_copies]]
 
 
 def decoded_rows(predictor: Predictor) -> list[Array]:

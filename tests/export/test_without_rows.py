@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from made_tables import FORMS, TABLE, daily, waves
 from made_texts import reviews
-from onnx_files import feed
+from onnx_files import feed, shop
 from sklearn.metrics import roc_auc_score
 
 from rvfldl_dask import (
@@ -21,6 +21,7 @@ from rvfldl_dask import (
     SVGDLClassifier,
     load_model,
 )
+from rvfldl_dask._export.masking import _masked_knots
 from rvfldl_dask._export.means import neighbours
 from rvfldl_dask._tables import settings
 
@@ -143,6 +144,18 @@ def test_each_mean_has_ten_rows_of_its_own(n_rows, n_tied):
     assert len(np.unique(np.concatenate(groups))) == sum(map(len, groups)) > 0.9 * n_rows
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_masked_knots_rise_and_only_common_values_stay(seed):
+    rng = np.random.default_rng(seed)
+    rare = rng.lognormal(0, 2, rng.integers(1, 60)) * rng.choice([-1, 1])
+    values = np.concatenate([np.repeat([0.0, 1.0, 2.0, 98.0], 10), rare])
+    knots = np.unique(values)
+    masked, is_rare = _masked_knots(knots, values), np.isin(knots, rare)
+    assert (np.diff(masked) > 0).all()
+    assert (masked[~is_rare] == knots[~is_rare]).all()
+    assert not np.isin(masked, rare).any()
+
+
 @pytest.mark.parametrize("form", ["rows as nodes", "kept sums"])
 def test_a_series_after_an_update_is_judged_on_later_rows(form, tmp_path, monkeypatch):
     monkeypatch.setattr(settings, "USUAL_LIMITS", FORMS[form])
@@ -237,6 +250,16 @@ def test_equal_rows_that_are_separate_observations_count(tmp_path):
     model.export(tmp_path / "model.onnx")
     [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], feed(frame))
     np.testing.assert_allclose(found, model.predict_proba(frame), atol=0.05)
+
+
+def test_equal_rows_with_other_targets_are_no_copies(tmp_path):
+    frame, y = shop(200)
+    model = RVFLDLRegressor(**PLAIN).fit(frame[["colour"]], y)
+    model.export(tmp_path / "model.onnx")
+    [found] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        ["prediction"], feed(frame[["colour"]])
+    )
+    np.testing.assert_allclose(found, model.predict(frame[["colour"]]), atol=0.05)
 
 
 def test_too_few_distinct_rows_are_refused(tmp_path):
