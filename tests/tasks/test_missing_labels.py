@@ -96,6 +96,7 @@ def test_a_blend_is_saved_and_updated_alike_on_workers(blend, digits_split, work
     assert_allclose(often.decision_function(X), once.partial_fit(X, y).decision_function(X), atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:Held out, the file has")
 def test_a_blend_is_exported(blend, digits_split, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     X = digits_split[1].astype(np.float32)
