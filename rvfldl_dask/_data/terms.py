@@ -134,7 +134,8 @@ class Terms:
         for found in _occurrences(texts, self.with_grams):
             rows = found.counts(_places(found.hashes, self._hashes), len(self))
             rows.data = np.sqrt(rows.data) * self.idf[rows.indices]
-            rows.data /= np.sqrt(rows.power(2) @ np.ones(len(self))).repeat(np.diff(rows.indptr))
+            owners = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
+            rows.data /= np.sqrt(np.bincount(owners, rows.data**2))[owners]
             yield rows
 
 

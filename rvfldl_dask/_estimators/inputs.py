@@ -102,7 +102,7 @@ def checked_rows(
     """
     reset, schema, X = known is None, known or Schema(), _collected(X)
     is_frame = hasattr(X, "columns")
-    is_plain = is_frame and _has_plain_numbers(X)
+    is_plain = is_frame and not schema.column_kinds and _has_plain_numbers(X)
     if reset and is_plain:
         from rvfldl_dask._estimators.frames import schema_of_numbers
 
@@ -110,7 +110,9 @@ def checked_rows(
     if is_frame and (schema.column_kinds or not is_plain):
         from rvfldl_dask._estimators.frames import read_frame
 
-        validate_data(estimator, X._meta if is_dask(X) else X, reset=reset, skip_check_array=True)
+        # The check takes as long as predicting a row, and finds nothing in the model's own names.
+        if reset or not hasattr(X, "iloc") or tuple(X.columns.tolist()) != schema.feature_names:
+            validate_data(estimator, X._meta if is_dask(X) else X, reset=reset, skip_check_array=True)
         X, schema = read_frame(X, schema, text)
     elif schema.column_kinds is not None:
         raise InputError("the model has learned a table with text or times, so X must be a data frame")
