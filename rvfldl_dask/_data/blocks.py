@@ -1,6 +1,6 @@
 """Blocks of rows, and the partitions that deliver them to tasks."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from rvfldl_dask._stored import Array, stored
 BLOCK_ROWS = 4096
 UNLABELLED = -1  # in place of a class's index
 
-CategoryNames = Callable[[Iterable[float]], Mapping[float, str]]  # as `Source.category_names`
+CategoryNames = Callable[[Iterable[float]], dict[float, str]]  # as `Source.category_names`
 
 
 @stored("block")
