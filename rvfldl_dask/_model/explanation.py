@@ -19,7 +19,7 @@ from rvfldl_dask._tasks.classification import Classification
 MOST_COLUMNS = 4096
 TASK_ROWS = 1024  # a row costs dozens of predictions, so tasks take few
 _PREDICTIONS, _MOST_PREDICTIONS_PER_ROW = 2**15, 2**12
-_TOLERANCE = 0.025  # for the variance of the sampling error, over that of the contributions
+_TOLERANCE = 0.02  # for the variance of the sampling error, over that of the contributions
 _EFFECT_ROWS, _EFFECT_VALUES, _EFFECT_LEVELS = 200, 24, 12
 
 
@@ -99,30 +99,46 @@ def fit_explainer(task: Task, predictor: Predictor, background: Block, sources: 
 
     n_trials = int(np.clip(_PREDICTIONS // (2 * n_columns), 64, 1024))
     n_tried, most = isqrt(n_trials), max(_MOST_PREDICTIONS_PER_ROW // (2 * n_columns), 2)
-    orders = rng.permuted(np.tile(np.arange(n_columns), (max(most, n_tried), 1)), axis=1)
-    pool = Explainer(partial(_explained, task, predictor), sources, drawn(len(orders)), orders, np.zeros(0))
-    tried = pool.taking(np.arange(n_tried)).credits(drawn(n_tried)[:, None])
-    walks = pool.taking(_needed_walks(tried, most))
+    explained, probes = partial(_explained, task, predictor), drawn(n_tried)[:, None]
+
+    def tried(count: int) -> tuple[Explainer, Array]:
+        orders = rng.permuted(np.tile(np.arange(n_columns), (count, 1)), axis=1)
+        pool = Explainer(explained, sources, drawn(count), orders, np.zeros(0))
+        return pool, pool.credits(probes)
+
+    pool, credits = tried(n_tried)
+    n_random = _random_walks_needed(credits)
+    if (n_wanted := min(3 * n_random, 2 * most)) > n_tried:
+        pool, credits = tried(n_wanted)
+    # Chosen walks do about as well as twice as many random ones. A few are spared the risk.
+    walks = pool.taking(_herded(credits, min(n_random, 4 + n_random // 2, most)))
     # Over the background, a column's Shapley values have a mean of zero. Most of the error of a few walks is
     # a constant for each column, and so shows as the mean of their credits.
     n_walks = len(walks.starts)
     ends = drawn(ceil(n_trials / n_walks) * n_walks).reshape(-1, n_walks, len(sources))
     means = walks.credits(ends).mean(axis=(0, 1))
-    baseline = walks.explained(walks.starts).mean(axis=0) + means.sum(axis=0)
+    baseline = explained(walks.starts).mean(axis=0) + means.sum(axis=0)
     return replace(walks, offsets=np.vstack([-means, baseline]))
 
 
-def _needed_walks(credits: Array, most: int) -> Array:
-    """Enough for `_TOLERANCE`. Of the tried ones, those come first whose errors cancel best (herding)."""
-    n_tried, centred = credits.shape[1], credits - credits.mean(axis=0)
-    values = centred.mean(axis=1, keepdims=True)
-    errors = (centred - values).swapaxes(0, 1).reshape(n_tried, -1)
-    noise = np.square(errors).mean() * n_tried / (n_tried - 1)
-    signal = np.square(values).mean() - noise / n_tried
-    count = min(max(ceil(noise / signal / _TOLERANCE), 1) if signal > 0 else n_tried, most)
-    if count >= n_tried:
-        return np.arange(count)
-    products, chosen = errors @ errors.T, list[int]()
+def _errors(credits: Array) -> Array:
+    """Each walk's, against the mean of all walks and but for a constant in each column."""
+    centred = credits - credits.mean(axis=0)
+    return (centred - centred.mean(axis=1, keepdims=True)).swapaxes(0, 1).reshape(credits.shape[1], -1)
+
+
+def _random_walks_needed(credits: Array) -> int:
+    """For `_TOLERANCE`. If the trial shows no contributions, as many as it had."""
+    n_walks = credits.shape[1]
+    noise = np.square(_errors(credits)).mean() * n_walks / (n_walks - 1)
+    signal = credits.mean(axis=1).var(axis=0).mean() - noise / n_walks
+    return max(ceil(noise / signal / _TOLERANCE), 1) if signal > 0 else n_walks
+
+
+def _herded(credits: Array, count: int) -> Array:
+    """The walks whose errors cancel best, chosen greedily."""
+    errors, chosen = _errors(credits), list[int]()
+    products = errors @ errors.T
     for _ in range(count):
         growth = products.diagonal() + 2 * products[chosen].sum(axis=0)
         growth[chosen] = np.inf
