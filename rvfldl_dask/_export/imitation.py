@@ -28,6 +28,7 @@ from rvfldl_dask._tasks.base import Predictor
 
 MOST_ROWS = 20_000
 _MOST_CENTRES = 800
+_LARGE_GAIN = 0.02  # where cells gained less, as many centres as there are shared nodes will do
 _LONGEST_CODE, _LONGEST_PATCH_CODE = 1024, 2048
 _GAMMAS = (0.25, 1.0)  # each centre has a wide node and a narrow one; in units of 1 / total variance
 _N_FOLDS = 4
@@ -86,7 +87,8 @@ def members_at_means(
     members = [*{run.member.view: run.member for run in network.runs}.values()]
     codes = in_blocks(lambda X: code.encode(X, np.float32, True, code.n_frozen), rows.X[:MOST_ROWS])
     points = np.hstack([member.shared.metric.embed(codes) for member in members[:2]])
-    most = _MOST_CENTRES if members[0].has_cells else len(members[0].shared)
+    cells_matter = any(member.has_cells and member.gain >= _LARGE_GAIN for member in members)
+    most = _MOST_CENTRES if cells_matter else len(members[0].shared)
     centres = mean_centres(codes, points, rows.n_learned, most, rng)
     return tuple(
         replace(member.without_cells(), shared=place_nodes(member.shared.metric, centres))
@@ -147,7 +149,7 @@ def plain_imitation(
     """The network gives only its scaling, and the settings of its patches."""
     scaler, X = masked_scaler(network.scaler, rows.real), rows.X[:MOST_ROWS]
     coder = _coder_without_rows(network.coder, scaler.apply(X[: max(2**24 // X.shape[1], 1000)]), rng)
-    student = Network(scaler, coder, (), None, None, network.dtype)
+    student = Network(scaler, coder, (), None, None, "float64")
     codes = student.encode(X)
     centres, origin = mean_centres(codes, codes, rows.n_learned, _MOST_CENTRES, rng), codes.mean(axis=0)
     nodes = tuple(RbfNodes(centres - origin, origin, gamma / total_variance(codes)) for gamma in _GAMMAS)

@@ -58,8 +58,8 @@ def without_rows(model: FittedModel) -> tuple[FittedModel, HeldOutScores]:
         predictor, task, scores = _solved_again(model, model.predictor, state, rows, rng)
     else:
         predictor, task, scores = _imitated(model, rows, rng)
-    if isinstance(predictor, TableNetwork):
-        predictor = replace(predictor, centres=predictor.centres[:0])
+    if isinstance(predictor, TableNetwork):  # nodes at means overlap, and their weights cancel beyond float32
+        predictor = replace(predictor, centres=predictor.centres[:0], dtype="float64")
     return replace(model, predictor=predictor, task=task, kept=None), scores
 
 

@@ -81,7 +81,7 @@ def rmse(predicted, y):
 
 @pytest.fixture(
     scope="module",
-    params=[TABLE, TABLE | {"keep_sums": False}, PLAIN, PLAIN | {"keep_sums": False}],
+    params=[TABLE | {"dtype": "float32"}, TABLE | {"keep_sums": False}, PLAIN, PLAIN | {"keep_sums": False}],
     ids=["table", "table without sums", "plain", "plain without sums"],
 )
 def files(request, tmp_path_factory):
