@@ -7,7 +7,7 @@ import numpy as np
 from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._data.sampling import SampledRows
-from rvfldl_dask._data.split import period_starts
+from rvfldl_dask._data.split import period_starts, periods_of
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._method import Training
@@ -52,24 +52,20 @@ def _with_combinations(variables: Variables, points: Points, training: Training)
     return replace(variables, combinations=fit_combinations(rows, variables.levels))
 
 
-def _rule_rows(points: Points, n_held_out: int) -> Points:
-    """Not those on which the rules will be judged: the later ones, or those held out at random."""
-    if len(starts := period_starts(points.places, _LATER_SHARE, 1)):
-        return points[points.places < starts[0]]
-    return points[min(len(points) // HELD_OUT_ONE_IN, n_held_out) :]
-
-
-def _with_rules(code: TableCode, rows: Fitted, seed: int) -> TableCode:
+def _with_rules(code: TableCode, points: Points, pilot: tuple[Link | None, Layer], seed: int) -> TableCode:
     """No rule asks for the clock, whose future is not its past, or for a monotone column."""
+    if len(points) < FEWEST_ROWS or not code.n_plain:
+        return code
+    with single_threaded_blas():
+        rows = _fitted(code, points[: _MOST_RULE_VALUES // code.n_plain], *pilot)
     values = code.values(rows.X, training=True)
     if code.monotone is not None:
         values[:, code.monotone[code.variables.columns()] != 0] = 0
     if (clock := code.growth.clock) is not None:
         values[:, np.searchsorted(code.variables.numbers, clock.column)] = 0
     errors, weights = rows.errors(rows.eta)
-    return replace(
-        code, rules=fit_rules(np.hstack([values, code.flags(rows.X)]), errors / weights, weights, seed)
-    )
+    inputs = np.hstack([values, code.flags(rows.X)])
+    return replace(code, rules=fit_rules(inputs, errors / weights, weights, seed))
 
 
 def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
@@ -88,10 +84,10 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     copy_weight = count_distinct(sample.hashes) / sampled.n_rows if split.repeats else None
     with single_threaded_blas():  # the metrics' learning magnifies rounding
         code = _draw_code(points, training, settings)
-        link, straight = fit_pilot(code, points, training.task)
-        if len(learned := _rule_rows(points, limits.held_out_rows)) >= FEWEST_ROWS:
-            rows = _fitted(code, learned[: _MOST_RULE_VALUES // max(code.n_plain, 1)], link, straight)
-            code = _with_rules(code, rows, settings.seed)
+        link, _ = pilot = fit_pilot(code, points, training.task)
+    if split.is_ordered:  # the tuning then damps the rules by their error on the later rows
+        starts = period_starts(points.places, _LATER_SHARE, 1)
+        code = _with_rules(code, points[periods_of(points.places, starts) == 0], pilot, settings.seed)
     views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
     if split.is_ordered:
         views = [View(view.name) for view in views]
@@ -118,6 +114,9 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         members = tuple(member.without_cells() for member in members[: settings.n_runs or 1])
     if gain < _GAIN_FOR_MORE_TREES and settings.n_runs is None:
         members = members[: len(set(views))]
+    if gain < _GAIN_FOR_MORE_TREES and not split.is_ordered:  # cells that gain do better without rules
+        n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
+        code = _with_rules(code, points[n_held_out:], pilot, settings.seed)
     dtype = settings.products(len(points))
     return TableMap(
         sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype, split, link

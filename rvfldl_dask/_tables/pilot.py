@@ -18,7 +18,9 @@ from rvfldl_dask._tasks.regression import Regression
 
 _FEWEST_ROWS, _MOST_ROWS = 200, 2**15
 _NEWTON_STEPS = 4
-_MARGIN = 1.05  # a link may leave so many times the squared error
+# A link may leave so many times the squared error. The exponential magnifies a stray row's error. Counts, of
+# which a tenth or more are zero, need it; but amounts must gain by it, and on many rows.
+_MARGIN, _AMOUNTS_MARGIN, _ZEROS = 1.05, 0.97, 0.1
 _LEAST_SLOPE = 0.02  # of the mean one. On a flatter tangent, later rows could not overrule the pilot.
 
 
@@ -27,6 +29,10 @@ def _system(codes: Array, targets: Array, weights: Array) -> SharedSystem:
     design *= np.sqrt(weights).astype(codes.dtype)[:, None]
     gram = (design.T @ design).astype(np.float64)
     return SharedSystem(gram, np.diagonal(gram), len(design))
+
+
+def _are_amounts(rows: Points, zero: float) -> bool:
+    return bool(np.mean(rows.targets <= zero + 1e-9) < _ZEROS)
 
 
 def _allowed_link(rows: Points, task: Task) -> Link | None:
@@ -39,8 +45,7 @@ def _allowed_link(rows: Points, task: Task) -> Link | None:
         return Link("logit", np.array([1.0, 0.0]), np.array([-1.0, 1.0]), 0.0, low, -low)
     if isinstance(task, Regression) and task.n_outputs == 1 and np.all(task.non_negative):
         zero = float(-task.mean[0] / task.scale[0])
-        # The exponential magnifies a stray row's error. Counts need it, but amounts gain only on many rows.
-        if len(rows) <= FEW_ROWS and rows.targets.min() > zero + 1e-9:
+        if len(rows) <= FEW_ROWS and _are_amounts(rows, zero):
             return None
         low, high = np.log([_LEAST_SLOPE * (mean - zero), rows.targets.max() - zero]).tolist()
         return Link("log", np.array([zero]), np.ones(1), zero, low, high)
@@ -81,6 +86,7 @@ def fit_pilot(code: TableCode, points: Points, task: Task) -> tuple[Link | None,
     codes = code.encode(tested.X, "float32", True, code.n_frozen)
     outputs = link.tangent(link.pilot(codes)).means, straight(codes)
     with_link, without = (tested.weights @ np.square(found - tested.targets).sum(axis=1) for found in outputs)
-    return replace(
-        link, is_curved=code.monotone is not None
-    ) if with_link < _MARGIN * without else None, straight
+    margin = _AMOUNTS_MARGIN if link.name == "log" and _are_amounts(learned, link.offset[0]) else _MARGIN
+    if not with_link < margin * without:
+        return None, straight
+    return replace(link, is_curved=code.monotone is not None), straight

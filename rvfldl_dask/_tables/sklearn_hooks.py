@@ -9,16 +9,18 @@ from threadpoolctl import threadpool_limits
 from rvfldl_dask._stored import Array
 
 Path = tuple[tuple[tuple[int, float], int], ...]  # of a column and its threshold, with 1 beyond it or else -1
+_ENOUGH = 0.9
 
 
 def boosted_splits(X: Array, y: Array, weights: Array, **settings: Any) -> Iterator[Path]:
-    """The way to the smaller side of each split, in the trees up to the best one on held-out rows."""
+    """The way to the smaller side of each split, in the first trees that bring most of the held-out gain."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     boosting = HistGradientBoostingRegressor(early_stopping=True, **settings)
     with threadpool_limits(1, "openmp"):  # or the rounding of its sums would follow the number of threads
         boosting.fit(X, y, weights)
-    for (tree,) in boosting._predictors[: np.argmax(boosting.validation_score_)]:
+    gains = boosting.validation_score_ - boosting.validation_score_[0]
+    for (tree,) in boosting._predictors[: np.argmax(gains >= _ENOUGH * gains.max())]:
         waiting: list[tuple[int, Path]] = [(0, ())]
         while waiting:
             at, path = waiting.pop()

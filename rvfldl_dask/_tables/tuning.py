@@ -21,7 +21,7 @@ from rvfldl_dask._tables.shared_solve import SharedSystem, penalty_groups, solve
 _MOST_VALUES = 2**24 + 2**23  # of the tuning sample's codes
 _MOST_ROWS = 2**16
 _PILOT_ROWS = 2**14
-_WIDE_PATCH, _WIDE_STEPS = 384, 24
+_WIDE_PATCH, _WIDE_STEPS = 500, 27  # a power of two would collide in the processor's cache
 LEAST_GAIN = 0.007  # the share of the squared error for which further steps, or cells, are worth their cost
 _NEAR_PATCH, _NEAR_STEPS = 384, 36
 _TESTED_PATCHES = 16
@@ -86,8 +86,9 @@ class _Patches:
     def wide(self, metric: Metric) -> Iterator[Patch]:
         """Rows from everywhere, which show the broad shape of the target."""
         n_rows = len(self.rows.codes)
-        for _ in range(1 if n_rows <= 2 * _WIDE_PATCH else 2):
-            yield self.at(self.rng.choice(n_rows, min(n_rows, _WIDE_PATCH), replace=False, p=self.chances))
+        size = min(n_rows, _NEAR_PATCH if n_rows <= FEW_ROWS else _WIDE_PATCH)
+        for _ in range(1 if n_rows <= 2 * size else 2):
+            yield self.at(self.rng.choice(n_rows, size, replace=False, p=self.chances))
 
 
 class _Neighbourhoods:
@@ -207,9 +208,10 @@ def _pilot(code: TableCode, nodes: SharedNodes, rows: Patch) -> tuple[Array | No
     """A model of the links and shared nodes alone: its damping, and what it leaves of the targets."""
     pilot, groups = rows[:_PILOT_ROWS], penalty_groups(code, len(nodes))
     design = nodes.design(pilot.codes, pilot.targets) * np.sqrt(pilot.weights)[:, None]
-    parts = (
-        [design] if pilot.periods is None else [design[pilot.periods == n] for n in np.unique(pilot.periods)]
-    )
+    periods = np.zeros(len(design)) if pilot.periods is None else pilot.periods
+    if len(design) <= FEW_ROWS:  # each period costs a factor in each step
+        periods = np.ceil(periods / 3.5)
+    parts = [design[periods == number] for number in np.unique(periods)]
     grams = [(part.T @ part).astype(np.float64) for part in parts]
     gram = sum(grams[1:], grams[0])
     system = SharedSystem(gram, np.diagonal(gram), len(design))
