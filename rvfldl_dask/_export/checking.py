@@ -20,7 +20,7 @@ from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tasks.classification import Classification
 from rvfldl_dask._tasks.regression import Regression, interval_levels
 
-TOLERANCE = 1e-3  # of a probability, or of a target's standard deviation
+TOLERANCE = 1e-3  # of a probability, or of a target's standard deviation or its larger distance from the mean
 _ROWS, _MOST_VALUES = 128, 2**21
 _UNSEEN_KEY = 0.5  # keys are whole numbers
 
@@ -60,7 +60,8 @@ def _results(model: FittedModel, scores: Array) -> tuple[Array, Array | float]:
         return task.chances(scores), 1.0
     assert isinstance(task, Regression)
     bounds = np.moveaxis(task.quantiles(scores, interval_levels(COVERAGE)), 2, 0)
-    return np.stack([task.unscaled(scores), *bounds]), task.scale * np.sqrt(task.n_outputs)
+    values = np.stack([task.unscaled(scores), *bounds])
+    return values, np.maximum(task.scale * np.sqrt(task.n_outputs), np.abs(values - task.mean))
 
 
 def _as_float32(X: Array, usual: Array, model: FittedModel) -> Array:

@@ -43,12 +43,13 @@ class Variables:
 
     def known_keys(self) -> Array:
         keys = [keys for levels in self.levels for keys in (levels.common, levels.rare)]
-        return np.unique(np.concatenate([[], *keys, *(np.ravel(joint.parts) for joint in self.combinations)]))
+        parts = [joint.parts.ravel() for joint in self.combinations if joint.parts is not None]
+        return np.unique(np.concatenate([[], *keys, *parts]))
 
     def columns(self) -> Array:
         """The source column of each variable; of a combination, the first."""
         means = [np.full(levels.n_means, levels.column) for levels in self.levels]
-        means += [[joint.column] for joint in self.combinations[:1]]
+        means += [np.full(1, joint.column) for joint in self.combinations[:1]]
         means += [np.full(joint.n_means - 1, joint.column) for joint in self.combinations]
         return np.concatenate([self.numbers, np.tile(self.times, len(CALENDAR)), *means]).astype(np.intp)
 
@@ -59,7 +60,7 @@ class Variables:
         folds = mean_folds(X) if training and (self.with_means or self.combinations) else None
         parts += [levels.target_means(X, folds) for levels in self.with_means]
         if found := [joint.target_means(X, folds).astype(np.float64) for joint in self.combinations]:
-            parts += [sum(means[:, :1] for means in found), *(means[:, 1:] for means in found)]
+            parts += [np.sum([means[:, :1] for means in found], axis=0), *(means[:, 1:] for means in found)]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 

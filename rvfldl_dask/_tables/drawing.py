@@ -25,6 +25,8 @@ from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, t
 
 _TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
 _GAIN_FOR_MORE_TREES = 0.02
+# Effects leave out a row's fold. Neighbours in other folds give that away, which cells seem to gain by.
+_LEAKED_GAIN = 0.04
 _MOST_RULE_VALUES, _LATER_SHARE = 2**24, 0.4
 _LARGEST_HASH = 2**64 - 1
 
@@ -108,7 +110,7 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
             return linearised(rows, code, link, "float32")
 
     members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
-    gain = max(member.gain for member in members)
+    gain = max(member.gain for member in members) - _LEAKED_GAIN * bool(code.variables.combinations)
     # In order, patches miss gains that whole cells have. So only the largest tables go by them there.
     if len(points) >= (limits.node_rows if split.is_ordered else _TELLING_ROWS) and gain < LEAST_GAIN:
         members = tuple(member.without_cells() for member in members[: settings.n_runs or 1])

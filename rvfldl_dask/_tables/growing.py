@@ -34,7 +34,8 @@ def _levels(growth: Growth) -> list[Level]:
 
 def _with_levels(growth: Growth, levels: Sequence[Level], names: CategoryNames) -> Growth:
     wanted = [key for _, key in levels if key >= 0 and key not in growth.keys]
-    texts = dict(zip(growth.keys.tolist(), growth.texts, strict=True)) | (names(wanted) if wanted else {})
+    texts: dict[float, str] = dict(zip(growth.keys.tolist(), growth.texts, strict=True))
+    texts |= names(wanted) if wanted else {}
     columns, keys = np.array(levels).reshape(-1, 2).T
     return Growth(growth.clock, columns.astype(np.intp), keys, tuple(texts.get(key, "") for key in keys))
 

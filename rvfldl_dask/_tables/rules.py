@@ -13,6 +13,7 @@ from rvfldl_dask._tables.sklearn_hooks import boosted_splits
 
 FEWEST_ROWS, MOST_RULES = 3000, 256
 _LEAVES = 8
+_LEAST_SCORE = 12.0  # a squared z score. Splits are the best of many, so chance alone gives several.
 _BOOSTING = {
     "max_iter": MOST_RULES // (_LEAVES - 1),
     "max_leaf_nodes": _LEAVES,
@@ -50,7 +51,8 @@ class Rules:
 
 def fit_rules(inputs: Array, residuals: Array, weights: Array, seed: int) -> Rules:
     """One rule for each split of the trees, which stop growing when held-out rows stop gaining."""
-    paths = boosted_splits(inputs, residuals, weights, random_state=seed % 2**32, **_BOOSTING)
+    least_gain = _LEAST_SCORE * np.mean(weights * residuals**2)
+    paths = boosted_splits(inputs, residuals, weights, least_gain, random_state=seed % 2**32, **_BOOSTING)
     if not (boxes := [dict(path) for path in dict.fromkeys(map(frozenset, paths))]):
         return Rules()
     conditions = sorted({condition for box in boxes for condition in box})

@@ -12,7 +12,7 @@ Path = tuple[tuple[tuple[int, float], int], ...]  # of a column and its threshol
 _ENOUGH = 0.9
 
 
-def boosted_splits(X: Array, y: Array, weights: Array, **settings: Any) -> Iterator[Path]:
+def boosted_splits(X: Array, y: Array, weights: Array, least_gain: float, **settings: Any) -> Iterator[Path]:
     """The way to the smaller side of each split, in the first trees that bring most of the held-out gain."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -27,5 +27,6 @@ def boosted_splits(X: Array, y: Array, weights: Array, **settings: Any) -> Itera
             if not (node := tree.nodes[at])["is_leaf"]:
                 condition = int(node["feature_idx"]), float(node["num_threshold"])
                 sides = [(node["left"], (*path, (condition, -1))), (node["right"], (*path, (condition, 1)))]
-                yield min(sides, key=lambda side: tree.nodes[side[0]]["count"])[1]
+                if node["gain"] > least_gain:
+                    yield min(sides, key=lambda side: tree.nodes[side[0]]["count"])[1]
                 waiting += sides

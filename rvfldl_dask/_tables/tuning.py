@@ -23,7 +23,7 @@ _MOST_ROWS = 2**16
 _PILOT_ROWS = 2**14
 _WIDE_PATCH, _WIDE_STEPS = 500, 27  # a power of two would collide in the processor's cache
 LEAST_GAIN = 0.007  # the share of the squared error for which further steps, or cells, are worth their cost
-_NEAR_PATCH, _NEAR_STEPS = 384, 36
+_NEAR_PATCH, _NEAR_STEPS = 384, 48
 _TESTED_PATCHES = 16
 _MOST_MIXED = 64
 _POSITION_WIDTH = 32
@@ -196,7 +196,7 @@ def _tune_view(
             metric = learner.metric(found)
             gain = held_out_gain(metric, float(np.exp(found.penalty[0])), tested(metric))
         elif n_rows > _WIDE_PATCH:
-            found = learner.learn(found, _Neighbourhoods(patches, 2), _NEAR_STEPS // 3, lambda *_: True)
+            found = learner.learn(found, _Neighbourhoods(patches, 2), _NEAR_STEPS // 4, lambda *_: True)
         local, penalty = learner.metric(found), float(np.exp(found.penalty[0]))
         return [
             TableMember(view, nodes, local, penalty, _projection(local, codes), damping, gain)

@@ -112,7 +112,7 @@ def test_the_outputs_of_a_training_s_periods_are_those_of_solves_on_the_earlier_
     frame, y = daily(240)
     model = RVFLDLRegressor(**TABLE | {"n_runs": 1, "mu2": 0.3}).fit(frame, y)
     fitted, codes = model._model, model.transform(frame)
-    member = fitted.predictor.runs[0].member
+    member = fitted.kept().state.feature_map.members[0]
     shared = member.shared.design(codes, np.zeros((240, 0)))[:, :-1]
     local = member.local.embed(codes)
     kernel = shared @ shared.T / 0.3 + member.local.activate(local, local) / member.penalty
