@@ -120,6 +120,15 @@ class TableCode:
         signs[len(self.order) : len(self.order) + len(self.gaps)] = signs[len(self) - len(self.rules) :] = 0
         return signs
 
+    def of_effects(self) -> Array:
+        """Mark the frozen entries of the combinations' summed effects."""
+        variables, marked = self.variables, np.zeros(self.n_frozen, bool)
+        variable = len(self.order) - 1 - sum(joint.n_means - 1 for joint in variables.combinations)
+        if variables.combinations:
+            marked[: len(self.order)] = self.order == variable
+            marked[self.n_plain :] = np.repeat(self.steps.variables, self.steps.counts) == variable
+        return marked
+
     def groups(self) -> Array:
         """Numbers the entries so that a variable's steps, or a category's indicators, share a number."""
         levels = [len(own.common) for own in self.variables.levels]

@@ -25,8 +25,9 @@ from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, t
 
 _TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
 _GAIN_FOR_MORE_TREES = 0.02
-# Effects leave out a row's fold. Neighbours in other folds give that away, which cells seem to gain by.
-_LEAKED_GAIN = 0.04
+_LEAKED_GAIN = (
+    0.01  # what cells seem to gain from effects, which differ between a level's rows by their folds
+)
 _MOST_RULE_VALUES, _LATER_SHARE = 2**24, 0.4
 _LARGEST_HASH = 2**64 - 1
 

@@ -188,6 +188,9 @@ def _tune_view(
         if has_cells:
             # The cells fit what the shared nodes leave: finer detail, which may lie in other columns.
             left = replace(patches, rows=replace(rows, targets=residuals))
+            # An effect leaves out its row's fold, so its difference from a neighbour's gives the target away.
+            is_effect = code.of_effects()[learner.start :][: len(learner.groups)]
+            learner = replace(learner, varying=learner.varying * ~is_effect)
             halfway = {"groups": found.groups / 2, "entries": found.entries / 2, "shape": first.shape}
             start = replace(found, scale=found.scale + 0.5, penalty=np.zeros(1), **halfway)
             tested = _Neighbourhoods(left, _TESTED_PATCHES)
