@@ -20,6 +20,7 @@ _ROWS_PER_STEP = 8
 _FITTING_ROWS = 2**15
 _CLOCK_MARGIN = 100.0
 _DAY = 86400.0
+_SEASONS_FROM = 450 * _DAY
 # The hour, weekday and day of the year, as (unit in seconds, period, shift). 1970 began on a Thursday.
 CALENDAR = ((3600.0, 24.0, 0.0), (_DAY, 7.0, 3.0), (_DAY, 365.2425, 0.0))
 
@@ -205,19 +206,24 @@ def fit_code(variables: Variables, points: Points, clock: int | None) -> TableCo
     margins = np.full(len(present), 2.0)
     margins[: len(variables.numbers)][np.isin(variables.numbers, variables.times)] = 0
     is_flag = np.array([len(np.unique(own)) <= 2 for own in present], bool)
-    growth, stepped = Growth(), list(present)
+    growth, stepped, is_used = Growth(), list(present), np.ones(len(present), bool)
     if clock is not None:
         variable = int(np.searchsorted(variables.numbers, clock))
         ticking = Clock.of(clock, present[variable], _DAY if clock in variables.times else 1.0)
         growth, stepped[variable] = Growth(ticking), np.zeros(1)
         present[variable] = ticking.start + np.linspace(0, ticking.span, 9)
         is_flag[variable], margins[variable] = True, _CLOCK_MARGIN
+        if clock in variables.times and ticking.span < _SEASONS_FROM:
+            # No day has come twice, so the day of the year would be a second clock that nothing checks.
+            season = len(variables.numbers) + 2 * len(variables.times) + np.searchsorted(variables.times, clock)
+            stepped[season], is_flag[season], is_used[season] = np.zeros(1), True, False
     n_smooth = int((~is_flag).sum())
     budget = min(_MOST_STEPS, 1 + len(points) // _ROWS_PER_STEP) * (n_smooth <= _MOST_VARIABLES_WITH_STEPS)
     steps = fit_steps(stepped, budget)
     gaps = variables.numbers[np.isnan(X[:, variables.numbers]).any(axis=0)]
     width = len(present) + len(gaps) + sum(len(own.common) for own in variables.levels) + len(steps)
     order = np.argsort(is_flag, kind="stable")
-    code = TableCode(variables, fit_smooth(present, margins), order, n_smooth, gaps, steps, np.zeros(width))
+    smooth = fit_smooth(present, margins)
+    code = TableCode(variables, replace(smooth, gain=smooth.gain * is_used), order, n_smooth, gaps, steps, np.zeros(width))
     mean = code.encode(X[:4096], np.float64, training=True).mean(axis=0)
     return replace(code, mean=mean, growth=growth)

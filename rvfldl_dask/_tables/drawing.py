@@ -61,7 +61,7 @@ def _with_rules(code: TableCode, points: Points, pilot: tuple[Link | None, Layer
         return code
     with single_threaded_blas():
         rows = _fitted(code, points[: _MOST_RULE_VALUES // code.n_plain], *pilot)
-    values = code.values(rows.X, training=True)
+    values = code.values(rows.X, training=True) * (code.smooth.gain > 0)
     if code.monotone is not None:
         values[:, code.monotone[code.variables.columns()] != 0] = 0
     if (clock := code.growth.clock) is not None:
