@@ -215,7 +215,9 @@ def fit_code(variables: Variables, points: Points, clock: int | None) -> TableCo
         is_flag[variable], margins[variable] = True, _CLOCK_MARGIN
         if clock in variables.times and ticking.span < _SEASONS_FROM:
             # No day has come twice, so the day of the year would be a second clock that nothing checks.
-            season = len(variables.numbers) + 2 * len(variables.times) + np.searchsorted(variables.times, clock)
+            season = (
+                len(variables.numbers) + 2 * len(variables.times) + np.searchsorted(variables.times, clock)
+            )
             stepped[season], is_flag[season], is_used[season] = np.zeros(1), True, False
     n_smooth = int((~is_flag).sum())
     budget = min(_MOST_STEPS, 1 + len(points) // _ROWS_PER_STEP) * (n_smooth <= _MOST_VARIABLES_WITH_STEPS)
@@ -224,6 +226,8 @@ def fit_code(variables: Variables, points: Points, clock: int | None) -> TableCo
     width = len(present) + len(gaps) + sum(len(own.common) for own in variables.levels) + len(steps)
     order = np.argsort(is_flag, kind="stable")
     smooth = fit_smooth(present, margins)
-    code = TableCode(variables, replace(smooth, gain=smooth.gain * is_used), order, n_smooth, gaps, steps, np.zeros(width))
+    code = TableCode(
+        variables, replace(smooth, gain=smooth.gain * is_used), order, n_smooth, gaps, steps, np.zeros(width)
+    )
     mean = code.encode(X[:4096], np.float64, training=True).mean(axis=0)
     return replace(code, mean=mean, growth=growth)

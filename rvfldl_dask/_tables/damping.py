@@ -34,6 +34,11 @@ def fit_damping(grams: Sequence[Array], groups: Array, penalties: Array) -> Arra
     return np.exp(logs)
 
 
+def for_more_rows(factors: Array, times: float) -> Array:
+    """A factor is a design effect, 1 + correlation * (rows that go together - 1), and grows with them."""
+    return np.maximum(factors, 1 + (factors - 1) * max(times, 1))
+
+
 def forward_error(past: Array, future: Array, penalties: Array) -> tuple[float, Array]:
     """The future's squared error under the past's weights, and its gradient in the penalties' logarithms."""
     width = len(penalties)

@@ -110,7 +110,10 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         with single_threaded_blas():
             return linearised(rows, code, link, "float32")
 
-    members = tune_members(code, views, rows_for, len(points), settings.seed, training.executor)
+    n_distinct = (
+        len(points) if len(sample) <= limits.node_rows else len(points) * sampled.n_rows // limits.node_rows
+    )
+    members = tune_members(code, views, rows_for, n_distinct, settings.seed, training.executor)
     gain = max(member.gain for member in members) - _LEAKED_GAIN * bool(code.variables.combinations)
     # In order, patches miss gains that whole cells have. So only the largest tables go by them there.
     if len(points) >= (limits.node_rows if split.is_ordered else _TELLING_ROWS) and gain < LEAST_GAIN:

@@ -10,7 +10,7 @@ from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._execution.jobs import Executor, Persisted, job
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.code import TableCode
-from rvfldl_dask._tables.damping import fit_damping
+from rvfldl_dask._tables.damping import fit_damping, for_more_rows
 from rvfldl_dask._tables.feature_map import SharedNodes, TableMember, place_nodes
 from rvfldl_dask._tables.kernel import Metric
 from rvfldl_dask._tables.metric_learning import MetricLearner, Patch, held_out_gain
@@ -43,9 +43,8 @@ def tune_members(
 ) -> tuple[TableMember, ...]:  # fmt: skip
     """A member for each of `views`, with a task for each distinct view."""
     shared, jobs = Persisted(code, "code"), {}
-    sizes = shared_nodes(n_rows), n_rows <= FEW_ROWS
     for place, view in enumerate(dict.fromkeys(views)):
-        args = (shared, Persisted(rows_for(view), "tuning-sample"), view, views.count(view), *sizes)
+        args = (shared, Persisted(rows_for(view), "tuning-sample"), view, views.count(view), n_rows)
         jobs[view] = job("learn-metrics", _tune_view, *args, (seed, place), tags=(f"{view.name} view",))
     members = dict(
         zip(jobs, map(iter, executor.run([*jobs.values()], "Learning column weights")), strict=True)
@@ -157,13 +156,12 @@ def _tune_view(
     points: Points,
     view: View,
     n_runs: int,
-    n_shared: int,
-    one_cell: bool,
+    n_all: int,
     seed: tuple[int, int],
 ) -> list[TableMember]:
     # Gradient steps magnify rounding, which must therefore not depend on the number of threads.
     with single_threaded_blas():
-        rng, n_rows = np.random.default_rng(seed), len(points)
+        rng, n_rows, n_shared = np.random.default_rng(seed), len(points), shared_nodes(n_all)
         codes = code.encode(points.X, np.float32, training=True)
         targets = points.targets - np.average(points.targets, axis=0, weights=points.weights)
         starts = period_starts(points.places, _LATER_SHARE, _N_PERIODS)
@@ -182,9 +180,10 @@ def _tune_view(
             )
             for _ in range(n_runs)
         ]
-        damping, gain, has_cells = None, 1.0, n_rows > _WIDE_PATCH and not one_cell
+        damping, gain, has_cells = None, 1.0, n_rows > _WIDE_PATCH and n_all > FEW_ROWS
         if has_cells or periods is not None:
             damping, residuals = _pilot(code, shared[0], rows)
+            damping = None if damping is None else for_more_rows(damping, n_all / min(n_rows, _PILOT_ROWS))
         if has_cells:
             # The cells fit what the shared nodes leave: finer detail, which may lie in other columns.
             left = replace(patches, rows=replace(rows, targets=residuals))
