@@ -14,7 +14,7 @@ from rvfldl_dask._linalg.triangular import inverse_factor
 from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.code import TableCode
 
-_ROUNDS = 7
+_ROUNDS = 10
 _FIRST_PENALTY, _LEAST_PENALTY, _VAST_PENALTY = 1.0, 1e-5, 1e30
 # So many degrees of freedom draw each penalty to this one. They are not drawn to each other, or one column
 # with sharp steps would let all the others fit noise.
