@@ -25,9 +25,8 @@ from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, t
 
 _TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
 _GAIN_FOR_MORE_TREES = 0.02
-_LEAKED_GAIN = (
-    0.01  # what cells seem to gain from effects, which differ between a level's rows by their folds
-)
+# What cells seem to gain from each combination: its effect differs between a level's rows by their folds.
+_LEAKED_GAIN = 0.005
 _MOST_RULE_VALUES, _LATER_SHARE = 2**24, 0.4
 _LARGEST_HASH = 2**64 - 1
 
@@ -114,9 +113,11 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         len(points) if len(sample) <= limits.node_rows else len(points) * sampled.n_rows // limits.node_rows
     )
     members = tune_members(code, views, rows_for, n_distinct, settings.seed, training.executor)
-    gain = max(member.gain for member in members) - _LEAKED_GAIN * bool(code.variables.combinations)
+    gain = max(member.gain for member in members)
+    least_gain = LEAST_GAIN + _LEAKED_GAIN * len(code.variables.combinations)
     # In order, patches miss gains that whole cells have. So only the largest tables go by them there.
-    if len(points) >= (limits.node_rows if split.is_ordered else _TELLING_ROWS) and gain < LEAST_GAIN:
+    if len(points) >= (limits.node_rows if split.is_ordered else _TELLING_ROWS) and gain < least_gain:
+        gain = 0.0
         members = tuple(member.without_cells() for member in members[: settings.n_runs or 1])
     if gain < _GAIN_FOR_MORE_TREES and settings.n_runs is None:
         members = members[: len(set(views))]
