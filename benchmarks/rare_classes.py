@@ -22,7 +22,7 @@ from rvfldl_dask._data.partitions import ArrayRows
 from rvfldl_dask._data.sources import Source
 from rvfldl_dask._estimators.frames import frame_matrix
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._pipeline.batch_check import judge_labels
+from rvfldl_dask._pipeline.batch_check import _by_labels, scored_by
 from rvfldl_dask._pipeline.config import GateSettings
 
 SETS = ("mammography", "Adult, 4%", "shuttle")
@@ -65,7 +65,10 @@ def days_set_aside(frame: pd.DataFrame, y: np.ndarray, n_days: int, day_rows: in
             source = Source.of_rows(ArrayRows(X_new[day], labels, model.classes), model.schema)
             rows = Block(X_new[day], labels, np.ones(day_rows))
             counts[kind] += (
-                judge_labels(rows, source, model, GateSettings(), LocalExecutor()).outcome == "set aside"
+                _by_labels(
+                    rows, scored_by(model, rows, None), source, model, GateSettings(), LocalExecutor()
+                ).outcome
+                == "set aside"
             )
     return [f"{counts[kind]} of {n_days}" for kind in ("sound", "0", "mixed")]
 

@@ -55,7 +55,7 @@ def test_training_over_tls_with_relative_paths(tmp_path, digits_split, monkeypat
 
 
 def test_worker_processes_read_from_s3(digits_split):
-    with s3_bucket() as bucket, fresh_workers():  # a fork would lack the bucket's variables
+    with s3_bucket("rows") as bucket, fresh_workers():  # a fork would lack the bucket's variables
         write_blocks(f"{bucket}/store", [tuple(digits_split[::2])])
         arguments = [f"{bucket}/store", f"{bucket}/model", "--workers=1", "--dashboard-address=0"]
         assert main(["train", *arguments, *FLAGS]) == 0

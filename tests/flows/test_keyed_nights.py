@@ -154,7 +154,7 @@ def test_an_erasure_reaches_the_store_every_version_and_the_checkpoints(shop, rv
     base = str(shop.folder)
     if remote:
         request.addfinalizer(lambda: server.__exit__(None, None, None))
-        base = (server := s3_bucket()).__enter__()
+        base = (server := s3_bucket("erased")).__enter__()
     store, models = f"{base}/store", f"{base}/models"
     shop.set(data={"store": store}, model={"output": models})
     shop.deliver(marked_rows())

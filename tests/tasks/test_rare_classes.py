@@ -14,7 +14,7 @@ from sklearn import metrics
 from rvfldl_dask import DataWarning, InputError, RVFLDLClassifier, SVGDLClassifier, load_model
 from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._execution.local import LocalExecutor
-from rvfldl_dask._pipeline.batch_check import judge_labels
+from rvfldl_dask._pipeline.batch_check import _by_labels, scored_by
 from rvfldl_dask._pipeline.config import GateSettings
 from rvfldl_dask._pipeline.paired import paired_losses
 from rvfldl_dask._tables import settings
@@ -176,7 +176,8 @@ def test_the_gate_judges_a_rare_class_by_its_ranking(model):
 def test_the_batch_check_sets_bad_days_aside_and_few_sound_ones(model):
     def outcome(rows, labels):
         source, day = array_source(rows, labels, model.classes_), Block(rows, labels, np.ones(len(rows)))
-        return judge_labels(day, source, model._model, GateSettings(), LocalExecutor()).outcome
+        scored = scored_by(model._model, day, model.classes_)
+        return _by_labels(day, scored, source, model._model, GateSettings(), LocalExecutor()).outcome
 
     days = [claims(1000, seed) for seed in range(2, 52)]
     assert not any(outcome(*day) == "set aside" for day in days)
