@@ -11,7 +11,7 @@ from statistics import mean, median
 from typing import Any
 
 import numpy as np
-from business_sets import ALL_TABLES, BUSINESS, PEERS, for_peers, load_any
+from business_sets import ALL_TABLES, BUSINESS, FRESH, PEERS, for_peers, load_any
 from commands import HEADER, add_work_flag, compare, work_folder
 from common import parser, print_table, timed
 from table_sets import Split, fit_ours, kept
@@ -107,7 +107,7 @@ def plot(results: dict[str, Results], path: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     add_work_flag(arguments)
-    arguments.add_argument("--tables", nargs="+", choices=ALL_TABLES, default=ALL_TABLES)
+    arguments.add_argument("--tables", nargs="+", choices=[*ALL_TABLES, *FRESH], default=ALL_TABLES)
     arguments.add_argument("--only", nargs="+", choices=NAMES, default=list(NAMES), help="for --work to keep")
     arguments.add_argument("--seeds", type=int, default=1)
     arguments.add_argument("--plot", type=Path, metavar="PNG")
