@@ -22,6 +22,7 @@ from rvfldl_dask._stored import Array
 from rvfldl_dask._tables.cells import no_cells
 from rvfldl_dask._tables.code import TableCode
 from rvfldl_dask._tables.feature_map import TableMember, place_nodes
+from rvfldl_dask._tables.kernel import Metric
 from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.network import TableNetwork, TableRun
 from rvfldl_dask._tasks.base import Predictor
@@ -91,9 +92,17 @@ def members_at_means(
     most = _MOST_CENTRES if cells_matter else len(members[0].shared)
     centres = mean_centres(codes, points, rows.n_learned, most, rng)
     return tuple(
-        replace(member.without_cells(), shared=place_nodes(member.shared.metric, centres))
-        for member in members
+        replace(member.without_cells(), shared=place_nodes(_for_both(member), centres)) for member in members
     )
+
+
+def _for_both(member: TableMember) -> Metric:
+    """Nodes that also stand in for cells get a metric part of the way to the cells' finer one."""
+    broad, fine = member.shared.metric, member.local
+    if not member.has_cells:
+        return broad
+    weights = np.sqrt(broad.weights**2 / 2 + fine.weights**2 / 8)
+    return Metric(broad.start, weights, (broad.mixing + fine.mixing) / 2, (broad.shape * fine.shape) ** 0.5)
 
 
 def table_imitation(

@@ -31,6 +31,7 @@ from rvfldl_dask._model.partly_labelled import supervised_part
 from rvfldl_dask._model.validation import Recent
 from rvfldl_dask._rvfldl.network import Network
 from rvfldl_dask._stored import Array
+from rvfldl_dask._tables.drawing import code_for_no_cells
 from rvfldl_dask._tables.method import TableMethod
 from rvfldl_dask._tables.network import TableNetwork
 from rvfldl_dask._tables.settings import TableSettings
@@ -86,7 +87,7 @@ def _solved_again(
     stated = model.record.facts.held_out
     if model.record.n_updates and model.split.is_ordered:  # it states its latest batches' score
         stated = solved(state, len(network.runs))[2]
-    code = masked_code(feature_map.code, rows.real)
+    code = masked_code(code_for_no_cells(feature_map, state.sample, training.task), rows.real)
     members = members_at_means(network, code, rows, rng)
     feature_map = replace(feature_map, code=code, members=members, link=masked_link(feature_map.link))
     state = replace(state, feature_map=feature_map, sample=state.sample.cut(_MOST_SOLVED_ROWS))

@@ -6,7 +6,7 @@ import numpy as np
 
 from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.encoding import pack_texts
-from rvfldl_dask._data.sampling import SampledRows
+from rvfldl_dask._data.sampling import Sample, SampledRows
 from rvfldl_dask._data.split import Split, period_starts, periods_of
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._linalg.ridge import Layer
@@ -22,6 +22,7 @@ from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_p
 from rvfldl_dask._tables.rules import FEWEST_ROWS, fit_rules
 from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN, TableSettings, View, choose_views
 from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, tuning_rows
+from rvfldl_dask._tasks.base import Task
 
 _TELLING_ROWS = 10_000  # so many rows can show that cells do not pay
 _GAIN_FOR_MORE_TREES = 0.02
@@ -70,6 +71,18 @@ def _with_rules(
     errors, weights = rows.errors(rows.eta)
     inputs = np.hstack([values, code.flags(rows.X)])
     return replace(code, rules=fit_rules(inputs, errors / weights, weights, seed, not split.is_ordered))
+
+
+def code_for_no_cells(feature_map: TableMap, sample: Sample, task: Task) -> TableCode:
+    """With the rules that a map was drawn without, because its cells did their work."""
+    code, limits, split = feature_map.code, feature_map.limits, feature_map.split
+    if len(code.rules) or split.is_ordered or not feature_map.has_cells:
+        return code
+    points = merge_copies(sample[: limits.node_rows], feature_map.objective(task))
+    with single_threaded_blas():
+        pilot = feature_map.link, fit_pilot(code, points, task)[1]
+    n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
+    return _with_rules(code, points[n_held_out:], pilot, split, feature_map.hasher.seed)
 
 
 def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
