@@ -7,7 +7,7 @@ import numpy as np
 from rvfldl_dask._data.blocks import in_blocks
 from rvfldl_dask._data.encoding import pack_texts
 from rvfldl_dask._data.sampling import Sample, SampledRows
-from rvfldl_dask._data.split import Split, period_starts, periods_of
+from rvfldl_dask._data.split import period_starts, periods_of
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._method import Training
@@ -55,9 +55,7 @@ def _with_combinations(variables: Variables, points: Points, training: Training)
     return replace(variables, combinations=fit_combinations(rows, variables.levels))
 
 
-def _with_rules(
-    code: TableCode, points: Points, pilot: tuple[Link | None, Layer], split: Split, seed: int
-) -> TableCode:
+def _with_rules(code: TableCode, points: Points, pilot: tuple[Link | None, Layer], seed: int) -> TableCode:
     """No rule asks for the clock, whose future is not its past, or for a monotone column."""
     if len(points) < FEWEST_ROWS or not code.n_plain:
         return code
@@ -70,19 +68,19 @@ def _with_rules(
         values[:, np.searchsorted(code.variables.numbers, clock.column)] = 0
     errors, weights = rows.errors(rows.eta)
     inputs = np.hstack([values, code.flags(rows.X)])
-    return replace(code, rules=fit_rules(inputs, errors / weights, weights, seed, not split.is_ordered))
+    return replace(code, rules=fit_rules(inputs, errors / weights, weights, seed))
 
 
 def code_for_no_cells(feature_map: TableMap, sample: Sample, task: Task) -> TableCode:
     """With the rules that a map was drawn without, because its cells did their work."""
-    code, limits, split = feature_map.code, feature_map.limits, feature_map.split
-    if len(code.rules) or split.is_ordered or not feature_map.has_cells:
+    code, limits = feature_map.code, feature_map.limits
+    if len(code.rules) or feature_map.split.is_ordered or not feature_map.has_cells:
         return code
     points = merge_copies(sample[: limits.node_rows], feature_map.objective(task))
     with single_threaded_blas():
         pilot = feature_map.link, fit_pilot(code, points, task)[1]
     n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
-    return _with_rules(code, points[n_held_out:], pilot, split, feature_map.hasher.seed)
+    return _with_rules(code, points[n_held_out:], pilot, feature_map.hasher.seed)
 
 
 def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
@@ -104,7 +102,7 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         link, _ = pilot = fit_pilot(code, points, training.task)
     if split.is_ordered:  # the tuning then damps the rules by their error on the later rows
         starts = period_starts(points.places, _LATER_SHARE, 1)
-        code = _with_rules(code, points[periods_of(points.places, starts) == 0], pilot, split, settings.seed)
+        code = _with_rules(code, points[periods_of(points.places, starts) == 0], pilot, settings.seed)
     views = choose_views(len(points), len(code.steps) > 0, settings.n_runs)
     if split.is_ordered:
         views = [View(view.name) for view in views]
@@ -138,7 +136,7 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
         members = members[: len(set(views))]
     if gain < _GAIN_FOR_MORE_TREES and not split.is_ordered:  # cells that gain do better without rules
         n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
-        code = _with_rules(code, points[n_held_out:], pilot, split, settings.seed)
+        code = _with_rules(code, points[n_held_out:], pilot, settings.seed)
     dtype = settings.products(len(points))
     return TableMap(
         sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype, split, link

@@ -12,16 +12,18 @@ from rvfldl_dask._stored import Array, stored
 from rvfldl_dask._tables.sklearn_hooks import boosted_splits
 
 FEWEST_ROWS, MOST_RULES = 3000, 256
+_LEAVES = 8
+_LEAST_SCORE = 12.0  # a squared z score. Splits are the best of many, so chance alone gives several.
 _BOOSTING = {
+    "max_iter": MOST_RULES // (_LEAVES - 1),
+    "max_leaf_nodes": _LEAVES,
+    "learning_rate": 0.4,
     "min_samples_leaf": 40,
     "l2_regularization": 300.0,
     "max_bins": 64,
     "validation_fraction": 0.2,
     "n_iter_no_change": 12,
 }
-# A split's least squared z score, and the trees. Splits are the best of many, so chance alone gives several.
-_FINE = 7.0, {"max_iter": 100, "max_leaf_nodes": 24, "learning_rate": 0.15, "max_features": 0.5}
-_COARSE = 12.0, {"max_iter": 36, "max_leaf_nodes": 8, "learning_rate": 0.4}
 
 
 @stored("table-rules")
@@ -47,15 +49,11 @@ class Rules:
         return met == (self.sides > 0).sum(axis=0, dtype=np.float32)
 
 
-def fit_rules(inputs: Array, residuals: Array, weights: Array, seed: int, independent: bool) -> Rules:
-    """One rule for each split of the trees, which stop growing when held-out rows stop gaining.
-
-    Rows of one day or customer are not `independent`, and overstate the scores. They get coarser trees.
-    """
-    least_score, trees = _FINE if independent else _COARSE
-    least_gain, settings = least_score * np.mean(weights * residuals**2), _BOOSTING | trees
-    paths = boosted_splits(inputs, residuals, weights, least_gain, random_state=seed % 2**32, **settings)
-    if not (boxes := [dict(path) for path in dict.fromkeys(map(frozenset, paths))][:MOST_RULES]):
+def fit_rules(inputs: Array, residuals: Array, weights: Array, seed: int) -> Rules:
+    """One rule for each split of the trees, which stop growing when held-out rows stop gaining."""
+    least_gain = _LEAST_SCORE * np.mean(weights * residuals**2)
+    paths = boosted_splits(inputs, residuals, weights, least_gain, random_state=seed % 2**32, **_BOOSTING)
+    if not (boxes := [dict(path) for path in dict.fromkeys(map(frozenset, paths))]):
         return Rules()
     conditions = sorted({condition for box in boxes for condition in box})
     sides = [[box.get(condition, 0) for box in boxes] for condition in conditions]
