@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -32,7 +33,7 @@ _MOST_CENTRES = 800
 _LARGE_GAIN = 0.02  # where cells gained less, as many centres as there are shared nodes will do
 _LONGEST_CODE, _LONGEST_PATCH_CODE = 1024, 2048
 _GAMMAS = (0.25, 1.0)  # each centre has a wide node and a narrow one; in units of 1 / total variance
-_N_FOLDS = 4
+_N_FOLDS, _PILOT_PENALTY = 4, 10.0
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # in units of a row's squared features
 
 Outputs = Callable[[Array], Array]
@@ -76,9 +77,22 @@ class Imitation:
         return solved(total), scores
 
 
-def masked_link(link: Link | None) -> Link | None:
-    """Its upper bound may be the largest target."""
-    return link and replace(link, high=float(rounded(link.high, 0.25)))
+def masked_link(network: TableNetwork, masked: TableCode, rows: HeldRows) -> Link | None:
+    """Its upper bound may be the largest target. Its pilot is corrected for the levels that it has lost."""
+    if (link := network.link) is None:
+        return None
+    X = rows.X[:MOST_ROWS]
+    before, after = (
+        in_blocks(partial(code.encode, dtype=np.float64, training=True, width=code.n_frozen), X)
+        for code in (network.code, masked)
+    )
+    lost, mean = (before - after) @ link.weights, after.mean(axis=0)
+    after -= mean
+    change = solve_positive(after.T @ after, after.T @ lost[:, None], _PILOT_PENALTY)[:, 0]
+    intercept = link.intercept + float(lost.mean() - mean @ change)
+    return replace(
+        link, weights=link.weights + change, intercept=intercept, high=float(rounded(link.high, 0.25))
+    )
 
 
 def members_at_means(
@@ -115,18 +129,22 @@ def table_imitation(
     code = masked_code(network.code, rows.real)
     members = members_at_means(network, code, rows, rng)
     runs = tuple(TableRun(member, no_cells(), np.zeros(0), 1.0) for member in members)
-    student = replace(network, code=code, runs=runs, restorer=None, link=masked_link(network.link))
-    signs, links, sums = code.signs(), network.links, teacher or replace(network, link=None).outputs
+    student = replace(network, code=code, runs=runs, restorer=None, link=masked_link(network, code, rows))
+    signs, links = code.signs(), network.links
+    # With their own targets left out of their levels' means, training rows look as new ones will. But they
+    # would then lie right on the cells' nodes, which know those targets too.
+    left_out = not network.runs[0].member.has_cells
+    sums = teacher or partial(replace(network, link=None).outputs, training=left_out)
     is_free = np.ones(len(code), bool) if signs is None else signs == 0
     if teacher is not None:
         student = replace(student, link=None, knee=None)
 
     def features(X: Array) -> Array:
-        codes = code.encode(X, network.dtype)
+        codes = code.encode(X, network.dtype, left_out)
         return np.hstack([codes * is_free, *(member.shared.activate(codes) for member in members)])
 
     def targets(X: Array) -> Array:
-        return sums(X) - in_blocks(lambda part: links(code.encode(part, network.dtype)), X)
+        return sums(X) - in_blocks(lambda part: links(code.encode(part, network.dtype, left_out)), X)
 
     n_nodes = sum(len(member.shared) for member in members)
     head = Layer(np.pad(links.weights, ((0, n_nodes), (0, 0))), links.intercept)

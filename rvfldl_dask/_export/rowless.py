@@ -89,7 +89,7 @@ def _solved_again(
         stated = solved(state, len(network.runs))[2]
     code = masked_code(code_for_no_cells(feature_map, state.sample, training.task), rows.real)
     members = members_at_means(network, code, rows, rng)
-    feature_map = replace(feature_map, code=code, members=members, link=masked_link(feature_map.link))
+    feature_map = replace(feature_map, code=code, members=members, link=masked_link(network, code, rows))
     state = replace(state, feature_map=feature_map, sample=state.sample.cut(_MOST_SOLVED_ROWS))
     predictor, task, score = solved(state, len(members))
     return predictor, task, HeldOutScores(task.held_out_metric, score, stated, f"on {model.split.words}")

@@ -85,9 +85,9 @@ class TableNetwork:
         """Of shape (n, outputs)."""
         return bend(self.outputs(X), self.knee)
 
-    def outputs(self, X: Array) -> Array:
-        """The ridge problem's estimates of its targets."""
-        return in_blocks(self._outputs, X, _BLOCK_ROWS)
+    def outputs(self, X: Array, training: bool = False) -> Array:
+        """The ridge problem's estimates of its targets. See `TableCode.encode` for `training`."""
+        return in_blocks(lambda part: self._outputs(part, training), X, _BLOCK_ROWS)
 
     @cached_property
     def links(self) -> Layer:
@@ -99,8 +99,8 @@ class TableNetwork:
         start = len(self.code) + sum(len(run.member.shared) for run in self.runs[:number])
         return self.head.weights[start : start + len(self.runs[number].member.shared)]
 
-    def _outputs(self, X: Array) -> Array:
-        codes = self.code.encode(X, self.dtype)
+    def _outputs(self, X: Array, training: bool) -> Array:
+        codes = self.code.encode(X, self.dtype, training)
         out = self.links(codes)
         for number, run in enumerate(self.runs):
             if not run.share:

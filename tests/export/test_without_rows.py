@@ -21,9 +21,11 @@ from rvfldl_dask import (
     SVGDLClassifier,
     load_model,
 )
+from rvfldl_dask._estimators.frames import frame_matrix
 from rvfldl_dask._export.masking import _masked_knots
 from rvfldl_dask._export.means import neighbours
-from rvfldl_dask._tables import settings
+from rvfldl_dask._export.rowless import without_rows
+from rvfldl_dask._tables import drawing, settings
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Held out, the file")
 STORED = Path(__file__).parent.parent / "storage"
@@ -237,6 +239,27 @@ def test_monotone_counts_with_combined_categories_and_a_text(keep_sums, tmp_path
     [found] = onnxruntime.InferenceSession(tmp_path / "default.onnx").run(["prediction"], feed(grid))
     steps = np.diff(found.reshape(20, 50))
     assert found.min() > 0 and steps.min() >= 0 and (steps.max(axis=1) > 0).all()
+
+
+def test_a_file_keeps_what_common_levels_tell_beside_rare_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(drawing, "LEAST_GAIN", 1.0)  # no cells
+    rng = np.random.default_rng(0)
+    team, tool = ((rng.pareto(0.6, 16_000) * size).astype(int) % 2000 for size in (100, 10))
+    levels = np.column_stack([team, team // 5, team // 40, team % 50, tool, tool // 20])
+    effects = rng.standard_normal((6, 2000))[np.arange(6), levels] @ [1.5, 1, 0.5, 0.5, 1, 0.5]
+    y = rng.logistic(size=16_000) < 10 + 2.5 * effects
+    frame = pd.DataFrame(levels, columns=list("abcdef")).astype("category")
+    model = RVFLDLClassifier(n_runs=1, keep_sums=False, random_state=0).fit(frame[:11_000], y[:11_000])
+    model.export(tmp_path / "m.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    found = session.run(["probabilities"], feed(frame[11_000:].astype(str)))[0]
+    scores = [roc_auc_score(y[11_000:], p[:, 1]) for p in (found, model.predict_proba(frame[11_000:]))]
+    assert scores[0] > scores[1] - 0.03
+    # The file's tangent is taken where the model's is, though rare levels no longer move its pilot.
+    X = frame_matrix(frame[11_000:], model._model.schema)
+    networks = model._model.predictor, without_rows(model._model)[0].predictor
+    pilots = [network.link.pilot(network.encode(X)).mean() for network in networks]
+    assert pilots[1] == pytest.approx(pilots[0], abs=0.02)
 
 
 def test_equal_rows_that_are_separate_observations_count(tmp_path):
