@@ -54,11 +54,11 @@ def verdict(measure: str, value: float, bound: float, unit: str = "") -> list[st
 
 def targets(results: dict[str, Results]) -> list[list[str]]:
     leads = {table: lead(found) for table, found in results.items()}
-    business = [leads[table] for table in leads if table in BUSINESS] or [np.nan]
+    business = [leads[table] for table in leads if table in BUSINESS]
     seconds = (sum(found[name]["fit"] for found in results.values()) for name in ("ours", "catboost"))
     rows = [
         verdict("median error / the best peer's", median(leads.values()), 0.95),
-        verdict("the same on the business tables", median(business), 0.97),
+        *([verdict("the same on the business tables", median(business), 0.97)] if business else []),
         verdict("largest error / the best peer's", max(leads.values()), 1.05),
         compare("processor time of all fits / CatBoost's", *seconds, "s", "<= 0.25"),
     ]
@@ -100,7 +100,7 @@ def plot(results: dict[str, Results], path: Path) -> None:
     axes.set(
         xscale="log", xlabel="Processor time / CatBoost's", ylabel="Error / CatBoost's, cut at 0.7 and 1.3"
     )
-    axes.legend(title="Large: the median", loc="lower left")
+    axes.legend(title="Large: the median", loc="upper right")
     figure.savefig(path, dpi=110)
 
 
