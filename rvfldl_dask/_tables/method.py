@@ -252,7 +252,8 @@ class TableMethod(Method[TableState]):
             )
             if not feature_map.has_cells:
                 centres = state.sample.rows.X[:_EXAMPLES].copy()
-            dtype = feature_map.dtype if feature_map.code.monotone is None else "float64"
+            is_delicate = feature_map.code.monotone is not None or any(run.cancels for run in runs)
+            dtype = "float64" if is_delicate else feature_map.dtype
             network = TableNetwork(feature_map.code, runs, head, centres, restorer, knee, dtype, link)
             rows = held_out.scored(bend(outputs, knee))
             facts = table_facts(network, solved, held_out, task.score(rows), task, settings.n_folds)

@@ -21,6 +21,7 @@ from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.solving import SolvedRun
 
 _BLOCK_ROWS = 4096
+_MOST_NORM = 150.0  # of a cell's weights. Float32 then rounds outputs by about 2e-4.
 
 
 @stored("table-run")
@@ -32,6 +33,11 @@ class TableRun:
     cells: Cells
     node_weights: Array
     share: float
+
+    @property
+    def cancels(self) -> bool:
+        """Whether wide nodes have such large weights of both signs that float32 would show in their sum."""
+        return bool(np.square(self.node_weights).sum() > _MOST_NORM**2 * len(self.cells))
 
 
 @stored("table-network")

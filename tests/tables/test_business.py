@@ -52,7 +52,7 @@ def test_rates_multiply_and_add_up_to_the_total(tmp_path):
     )
     assert ours < 1.03 * truth
     assert model.predict(X) @ exposure == pytest.approx(y @ exposure, rel=0.01)
-    assert_allclose(model.predict(X_test[:1]), found[:1], rtol=1e-3)
+    assert_allclose(model.predict(X_test[:1]), found[:1], rtol=1e-4)
     feed = {"X": X_test.astype(np.float32)}
     assert_allclose(exported(model, tmp_path / "m.onnx", feed, "prediction"), found, rtol=1e-3)
 

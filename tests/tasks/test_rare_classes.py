@@ -74,7 +74,8 @@ def test_a_threshold_meets_its_goal_on_new_rows_and_is_saved(params, tmp_path):
     model = RVFLDLClassifier(threshold="recall=0.8", **params).fit(X, np.array(["no", "claim"])[Y])
     model.save(tmp_path / "model")
     found = load_model(tmp_path / "model").predict(X_TEST) == "claim"
-    assert metrics.recall_score(Y_TEST, found) == pytest.approx(0.8, abs=0.1)
+    # Two standard errors of a recall that 45 held-out positives fix.
+    assert metrics.recall_score(Y_TEST, found) == pytest.approx(0.8, abs=0.12)
     assert (found == (model.predict_proba(X_TEST)[:, 0] >= model._model.task.threshold)).all()
 
 
