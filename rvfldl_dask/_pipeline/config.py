@@ -188,6 +188,7 @@ class PredictSettings(Timing):
     proba: bool = False
     top_k: Count | None = None
     interval_coverage: Annotated[float, Field(gt=0, lt=1)] | None = None
+    quantiles: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = ()
     explain: Count | None = None
     model_version: bool = False
     format: Literal["csv", "parquet"] = "csv"

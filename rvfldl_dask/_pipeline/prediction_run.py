@@ -67,9 +67,8 @@ class PredictionRun:
         settings = self._settings
         address, version = pinned(self.config.model.output, settings.model_version)
         self.model = read_model(address)
-        self._extras = Extras(
-            settings.proba, settings.top_k, settings.interval_coverage, version, explain=settings.explain
-        )
+        coverage, quantiles = settings.interval_coverage, settings.quantiles
+        self._extras = Extras(settings.proba, settings.top_k, coverage, version, quantiles, settings.explain)
         if not self.model.task.supervised:
             raise InputError("the current model is a dictionary and has no classes to predict")
         check_extras(self.model, self._extras)

@@ -34,7 +34,7 @@ def test_a_regressor_is_updated_checked_and_gated_on_its_error(rents):
 
 def test_predictions_go_to_parquet_with_ids_and_the_version_and_drift_is_named(rents):
     keys = {"format": "parquet", "model_version": True, "interval_coverage": 0.9, "settle": 0}
-    rents.set(predict={"source": "new/*.csv", "output": "out", **keys})
+    rents.set(predict={"source": "new/*.csv", "output": "out", "quantiles": [0.25], **keys})
     assert rents.predict().result["status"] == "unchanged", "the first training is yet to come"
 
     rents.publish()
@@ -48,7 +48,8 @@ def test_predictions_go_to_parquet_with_ids_and_the_version_and_drift_is_named(r
     assert state.name == "PredictedWithWarnings"
     assert "feet.csv shows drift from the training rows in the column 'area'" in warning
     found = pd.read_parquet(rents.folder / "out" / "may.csv.predictions.parquet")
-    assert list(found) == ["flat", "prediction", "lower", "upper", "model_version"]
+    assert list(found) == ["flat", "prediction", "lower", "upper", "quantile_0.25", "model_version"]
+    assert 0.15 < (usual["rent"] < found["quantile_0.25"]).mean() < 0.35
     assert (found["flat"].tolist(), set(found["model_version"])) == (usual["flat"].tolist(), {1})
     expected = load_model(rents.folder / "models").predict(usual[["area", "town", "floor"]])
     np.testing.assert_allclose(found["prediction"], expected, rtol=1e-5)
