@@ -58,7 +58,6 @@ def train(args: argparse.Namespace) -> None:
 
 def _stated_cluster(args: argparse.Namespace) -> Executor | None:
     """The workers that the flags describe, if they do. No cluster is started to plan for them."""
-
     options = cluster_options(args)
     if options.scheduler and args.threads:
         raise InputError("Give either scheduler or threads, not both.")
@@ -77,7 +76,6 @@ def _stated_cluster(args: argparse.Namespace) -> Executor | None:
 
 def _with_rows(source: Source, n_rows: int | None) -> Source:
     """A source of so many rows, for a plan alone: they take no memory, and are all zero."""
-
     if n_rows is None:
         return source
     rows = ArrayRows(np.broadcast_to(np.zeros((), source.dtype), (n_rows, source.n_features)))
@@ -96,7 +94,6 @@ def update(args: argparse.Namespace) -> None:
 def _produce(
     args: argparse.Namespace, action: str, output: str, source: Source, learn: Callable[..., FittedModel]
 ) -> None:
-
     registry = Registry(output) if kind_of(output) == "registry" else None
     if registry is None:
         require_free(output)

@@ -82,7 +82,6 @@ def tune(args: argparse.Namespace) -> None:
 
 
 def _config_text(path: Path, store_url: str, model: dict[str, Any], result: str) -> str:
-
     if "://" not in store_url:
         store_url = os.path.relpath(Path(store_url).resolve(), path.parent.resolve())
     elif redact(store_url) != store_url:

@@ -95,9 +95,8 @@ def usual_rows(model: FittedModel) -> Array:
     frame = predictor.coder.frame
     noise = rng.standard_normal((n_rows // 4, *frame.shape))
     blots = gaussian_filter(noise, (0, frame.shrink, frame.shrink, 0)).reshape(len(noise), -1)
-    return predictor.scaler.undo(
-        frame.centre + frame.spread * (blots / blots.std()).clip(-0.5)
-    )  # with flat areas
+    rows = frame.centre + frame.spread * (blots / blots.std()).clip(-0.5)  # with flat areas
+    return predictor.scaler.undo(rows)
 
 
 def _awkward_rows(usual: Array, inputs: Inputs, model: FittedModel, rng: np.random.Generator) -> list[Array]:

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import Block, join
+from rvfldl_dask._data.blocks import Block
 from rvfldl_dask._data.hashing import row_hashes
 from rvfldl_dask._data.partitions import ArrayRows
 from rvfldl_dask._data.sources import Source
@@ -81,7 +81,7 @@ def _solved_again(
         task, scored = trained.task, trained.scored
         assert scored is not None
         if (recent := Recent.of(scored, trained.backtest, task)).parts:
-            task, scored = task.calibrated(recent.for_calibration(task)), join(recent.parts)
+            task, scored = recent.calibrating(task)
         return trained.predictor, task, task.score(scored)
 
     stated = model.record.facts.held_out

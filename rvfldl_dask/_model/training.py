@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from rvfldl_dask._data.blocks import block_rows, join
+from rvfldl_dask._data.blocks import block_rows
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.ranges import ColumnRanges
 from rvfldl_dask._data.sampling import Sample, SampledRows, SampleSize, first_sample, sample_rows
@@ -218,7 +218,7 @@ def _fitted(
     task, facts, skill, warnings = trained.task, trained.facts, None, [*record.warnings]
     scored = trained.scored
     if recent is not None and recent.parts:
-        scored, task = join(recent.parts), task.calibrated(recent.for_calibration(task))
+        task, scored = recent.calibrating(task)
     warnings += task.calibration_warnings()
     if scored is not None:
         skill = task.skill(scored)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rvfldl_dask._data.blocks import join
 from rvfldl_dask._data.hashing import RowHasher
 from rvfldl_dask._data.sampling import SampleSize, sample_rows
 from rvfldl_dask._data.sources import Revision, Source
@@ -189,8 +188,8 @@ def with_history(model: FittedModel, earlier: FittedModel, source: Source, execu
     parts = recent.parts
     if isinstance(earlier.task, Regression):  # each training scales the targets anew
         parts = tuple(replace(part, X=task.targets(earlier.task.unscaled(part.X))) for part in parts)
-    recent, scored = replace(model.recent, parts=parts), join(parts)
-    task = task.calibrated(recent.for_calibration(task))
+    recent = replace(model.recent, parts=parts)
+    task, scored = recent.calibrating(task)
     facts = replace(model.record.facts, held_out=task.score(scored))
     record = replace(model.record, facts=facts, skill=task.skill(scored))
     kept = model.kept and partial(replace, model.kept(), task=task)

@@ -73,7 +73,11 @@ class Recent:
         parts = (_standing_for(rows, backtest.sizes[number]) for number, rows in _by_period(scored))
         return cls(tuple(parts), backtest.means[-1], float(backtest.ends[-1]))
 
-    def for_calibration(self, task: Task) -> Block:
+    def calibrating(self, task: Task) -> tuple[Task, Block]:
+        """The task as these rows calibrate it, and the rows on which to score it."""
+        return task.calibrated(self._for_calibration(task)), join(self.parts)
+
+    def _for_calibration(self, task: Task) -> Block:
         """A period's errors lean one way, and the next one's may lean either. So each is also mirrored."""
         if not isinstance(task, Regression):
             return join(self.parts)

@@ -111,5 +111,9 @@ def _means(rows: Points, level: Array, everything: Points) -> Array:
     means = (sums.sum(axis=0) - sums) / (weights.sum(axis=0) - weights + _PRIOR_WEIGHT)[..., None]
     variances, directions = np.linalg.eigh(means[-1].T @ means[-1])
     leading = directions[:, variances > 0.01 * variances[-1]][:, ::-1][:, :_MOST_MEANS]
-    leading = leading * np.sign(np.arange(1, len(leading) + 1) ** 0.5 @ leading)  # eigh's signs are arbitrary
-    return (means @ leading).astype(np.float32)
+    return (means @ with_fixed_signs(leading)).astype(np.float32)
+
+
+def with_fixed_signs(directions: Array) -> Array:
+    """An eigenvector, or columns of them, whose signs no longer depend on the solver."""
+    return directions * np.sign(np.arange(1, len(directions) + 1) ** 0.5 @ directions)

@@ -139,16 +139,11 @@ class TableCode:
         later = len(sizes) + np.concatenate([self.growth.columns, ruled])
         return np.concatenate([np.repeat(np.arange(len(sizes)), sizes), later])
 
-    def variables_of(self, X: Array, training: bool) -> Array:
-        """The variables, with the clock's times held within its limits."""
+    def values(self, X: Array, training: bool) -> Array:
+        """The variables, with the clock's times held within its limits, and the median in each gap."""
         values = self.variables.values(X, training)
         if (clock := self.growth.clock) is not None:
             values[:, np.searchsorted(self.variables.numbers, clock.column)] = clock.times(X)
-        return values
-
-    def values(self, X: Array, training: bool) -> Array:
-        """The same with the median in each gap."""
-        values = self.variables_of(X, training)
         np.copyto(values, self.smooth.median, where=np.isnan(values))
         return values
 

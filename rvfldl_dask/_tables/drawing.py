@@ -11,16 +11,16 @@ from rvfldl_dask._data.split import period_starts, periods_of
 from rvfldl_dask._execution.blas import single_threaded_blas
 from rvfldl_dask._linalg.ridge import Layer
 from rvfldl_dask._method import Training
-from rvfldl_dask._tables.categories import mean_folds
+from rvfldl_dask._tables.categories import mean_folds, with_fixed_signs
 from rvfldl_dask._tables.code import TableCode, Variables, fit_code, fit_variables
 from rvfldl_dask._tables.combinations import Fitted, fit_combinations
 from rvfldl_dask._tables.feature_map import TableMap, hold_out, linearised, pilot_of
 from rvfldl_dask._tables.link import Link
 from rvfldl_dask._tables.monotone import monotone_signs
-from rvfldl_dask._tables.pilot import fit_pilot
+from rvfldl_dask._tables.pilot import fit_pilot, fit_straight
 from rvfldl_dask._tables.points import Objective, Points, count_distinct, mean_point_weight, merge_copies
 from rvfldl_dask._tables.rules import FEWEST_ROWS, fit_rules
-from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN, TableSettings, View, choose_views
+from rvfldl_dask._tables.settings import HELD_OUT_ONE_IN, TableLimits, TableSettings, View, choose_views
 from rvfldl_dask._tables.tuning import LEAST_GAIN, split_copies, tune_members, tuning_rows
 from rvfldl_dask._tasks.base import Task
 
@@ -32,17 +32,15 @@ _MOST_RULE_VALUES, _LATER_SHARE = 2**24, 0.4
 _LARGEST_HASH = 2**64 - 1
 
 
-def _fitted(code: TableCode, points: Points, link: Link | None, straight: Layer) -> Fitted:
+def _fitted(code: TableCode, points: Points, pilot: Link | Layer) -> Fitted:
     """The points under a pilot. Of several outputs, only the direction in which it errs most is followed."""
-    if link is not None:
-        targets, eta = points.targets[:, -1], pilot_of(points.X, code, link, "float32")[:, 0]
-    else:
-        fitted = in_blocks(lambda X: straight(code.encode(X, "float32", True, code.n_frozen)), points.X)
-        left = points.targets - fitted
-        leading = np.linalg.eigh(left.T @ left)[1][:, -1]
-        leading *= np.sign(np.arange(1, len(leading) + 1) ** 0.5 @ leading)  # eigh's signs are arbitrary
-        targets, eta = left @ leading, np.zeros(len(left))
-    return Fitted(points.X, mean_folds(points.X), points.weights, targets, eta, link)
+    rows = points.X, mean_folds(points.X), points.weights
+    if isinstance(pilot, Link):
+        return Fitted(*rows, points.targets[:, -1], pilot_of(points.X, code, pilot, "float32")[:, 0], pilot)
+    fitted = in_blocks(lambda X: pilot(code.encode(X, "float32", True, code.n_frozen)), points.X)
+    left = points.targets - fitted
+    leading = with_fixed_signs(np.linalg.eigh(left.T @ left)[1][:, -1])
+    return Fitted(*rows, left @ leading, np.zeros(len(left)), None)
 
 
 def _with_combinations(variables: Variables, points: Points, training: Training) -> Variables:
@@ -51,16 +49,16 @@ def _with_combinations(variables: Variables, points: Points, training: Training)
         return variables
     bare = tuple(replace(levels, means=levels.means[:, :, :0]) for levels in variables.levels)
     code = fit_code(replace(variables, levels=bare), points, training.split.clock)
-    rows = _fitted(code, points, *fit_pilot(code, points, training.task))
+    rows = _fitted(code, points, fit_pilot(code, points, training.task))
     return replace(variables, combinations=fit_combinations(rows, variables.levels))
 
 
-def _with_rules(code: TableCode, points: Points, pilot: tuple[Link | None, Layer], seed: int) -> TableCode:
+def _with_rules(code: TableCode, points: Points, pilot: Link | Layer, seed: int) -> TableCode:
     """No rule asks for the clock, whose future is not its past, or for a monotone column."""
     if len(points) < FEWEST_ROWS or not code.n_plain:
         return code
     with single_threaded_blas():
-        rows = _fitted(code, points[: _MOST_RULE_VALUES // code.n_plain], *pilot)
+        rows = _fitted(code, points[: _MOST_RULE_VALUES // code.n_plain], pilot)
     values = code.values(rows.X, training=True) * (code.smooth.gain > 0)
     if code.monotone is not None:
         values[:, code.monotone[code.variables.columns()] != 0] = 0
@@ -71,6 +69,10 @@ def _with_rules(code: TableCode, points: Points, pilot: tuple[Link | None, Layer
     return replace(code, rules=fit_rules(inputs, errors / weights, weights, seed))
 
 
+def _not_held_out(points: Points, limits: TableLimits) -> Points:
+    return points[min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows) :]
+
+
 def code_for_no_cells(feature_map: TableMap, sample: Sample, task: Task) -> TableCode:
     """With the rules that a map was drawn without, because its cells did their work."""
     code, limits = feature_map.code, feature_map.limits
@@ -78,9 +80,8 @@ def code_for_no_cells(feature_map: TableMap, sample: Sample, task: Task) -> Tabl
         return code
     points = merge_copies(sample[: limits.node_rows], feature_map.objective(task))
     with single_threaded_blas():
-        pilot = feature_map.link, fit_pilot(code, points, task)[1]
-    n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
-    return _with_rules(code, points[n_held_out:], pilot, feature_map.hasher.seed)
+        pilot = feature_map.link or fit_straight(code, points)
+    return _with_rules(code, _not_held_out(points, limits), pilot, feature_map.hasher.seed)
 
 
 def _draw_code(points: Points, training: Training, settings: TableSettings) -> TableCode:
@@ -99,7 +100,8 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     copy_weight = count_distinct(sample.hashes) / sampled.n_rows if split.repeats else None
     with single_threaded_blas():  # the metrics' learning magnifies rounding
         code = _draw_code(points, training, settings)
-        link, _ = pilot = fit_pilot(code, points, training.task)
+        pilot = fit_pilot(code, points, training.task)
+    link = pilot if isinstance(pilot, Link) else None
     if split.is_ordered:  # the tuning then damps the rules by their error on the later rows
         starts = period_starts(points.places, _LATER_SHARE, 1)
         code = _with_rules(code, points[periods_of(points.places, starts) == 0], pilot, settings.seed)
@@ -135,8 +137,7 @@ def draw_table_map(training: Training, sampled: SampledRows, settings: TableSett
     if gain < _GAIN_FOR_MORE_TREES and settings.n_runs is None:
         members = members[: len(set(views))]
     if gain < _GAIN_FOR_MORE_TREES and not split.is_ordered:  # cells that gain do better without rules
-        n_held_out = min(len(points) // HELD_OUT_ONE_IN, limits.held_out_rows)
-        code = _with_rules(code, points[n_held_out:], pilot, settings.seed)
+        code = _with_rules(code, _not_held_out(points, limits), pilot, settings.seed)
     dtype = settings.products(len(points))
     return TableMap(
         sampled.hasher, code, members, limits, held_out_below, unit_weight, copy_weight, dtype, split, link

@@ -72,21 +72,37 @@ def _fitted(link: Link, codes: Array, groups: Array, rows: Points) -> Link:
     return link
 
 
-def fit_pilot(code: TableCode, points: Points, task: Task) -> tuple[Link | None, Layer]:
-    """The link, if one serves; and the additive model without it."""
-    # The first rows are those that the runs are judged on, so the pilot never learns them.
-    n_tested = len(points) // HELD_OUT_ONE_IN
-    tested, learned = points[: min(n_tested, _MOST_ROWS)], points[n_tested:][:_MOST_ROWS]
-    codes, groups = code.encode(learned.X, "float32", True, code.n_frozen), code.groups()[: code.n_frozen]
-    weights = solve_shared(_system(codes, learned.targets, learned.weights), groups, "float32", None).weights
-    straight = Layer(weights[:-1], weights[-1])
+def _learned(code: TableCode, points: Points) -> tuple[Array, Array, Points]:
+    """The codes, their penalties' groups, and the points that a pilot learns.
+
+    The first points are those that the runs are judged on, so it never learns them.
+    """
+    rows = points[len(points) // HELD_OUT_ONE_IN :][:_MOST_ROWS]
+    return code.encode(rows.X, "float32", True, code.n_frozen), code.groups()[: code.n_frozen], rows
+
+
+def _straight(codes: Array, groups: Array, rows: Points) -> Layer:
+    weights = solve_shared(_system(codes, rows.targets, rows.weights), groups, "float32", None).weights
+    return Layer(weights[:-1], weights[-1])
+
+
+def fit_straight(code: TableCode, points: Points) -> Layer:
+    """The additive model without a link."""
+    return _straight(*_learned(code, points))
+
+
+def fit_pilot(code: TableCode, points: Points, task: Task) -> Link | Layer:
+    """The additive model with a link, if one serves; and otherwise without."""
+    codes, groups, learned = _learned(code, points)
+    straight = _straight(codes, groups, learned)
     if (link := _allowed_link(learned, task)) is None:
-        return None, straight
+        return straight
+    tested = points[: min(len(points) // HELD_OUT_ONE_IN, _MOST_ROWS)]
     link = _fitted(link, codes, groups, learned)
     codes = code.encode(tested.X, "float32", True, code.n_frozen)
     outputs = link.tangent(link.pilot(codes)).means, straight(codes)
     with_link, without = (tested.weights @ np.square(found - tested.targets).sum(axis=1) for found in outputs)
     margin = _AMOUNTS_MARGIN if link.name == "log" and _are_amounts(learned, link.offset[0]) else _MARGIN
     if not with_link < margin * without:
-        return None, straight
-    return replace(link, is_curved=code.monotone is not None), straight
+        return straight
+    return replace(link, is_curved=code.monotone is not None)
